@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from elmhead.head.block import BLOCK
 from elmhead.head.hidden import HiddenLayer
 from elmhead.head.inputs import Chunk, join
 from elmhead.head.readout import Readout
 from elmhead.head.settings import Settings, require_memory
 from elmhead.head.solvers import cholesky_in_place
 from elmhead.head.storage import prefixed, under
-from elmhead.head.sums import BLOCK, Sums
+from elmhead.head.sums import Sums
 from elmhead.head.targets import Targets
 
 WARM_UP = 512  # a bare stream is calibrated on its first rows, this many
@@ -24,14 +25,18 @@ class Learner:
 
     def __init__(self, settings: Settings, layer: HiddenLayer, held: list[Chunk] | None = None) -> None:
         require_memory(layer.width, layer.inputs, layer.mean.device)
-        self.settings, self.layer = settings, layer
+        self.settings = settings
         self.held = held  # every row so far, while the calibration is provisional
-        self.sums = Sums(layer.width, settings.intercept, layer.mean.device)
+        self.sums = Sums(layer, settings.intercept)
         self.readout = Readout(settings, self.sums)
         self.targets = Targets(settings.task)
         self.class_weights = {} if settings.balanced else dict(settings.class_weight or ())  # other labels weigh 1
         self.pinned = False  # the user fixed this layer, so `fit` keeps it
         self.sharpening = 1.0  # of probabilities, fitted on held-out rows
+
+    @property
+    def layer(self) -> HiddenLayer:
+        return self.sums.layer
 
     @classmethod
     def calibrated(cls, settings: Settings, x: Tensor, weight: np.ndarray | None = None) -> "Learner":
@@ -89,10 +94,10 @@ class Learner:
         blocks = [whole] if len(t) <= BLOCK else (whole.take(slice(i, i + BLOCK)) for i in range(0, len(t), BLOCK))
         for x, t, weight in blocks:
             if settings.solver == "recursive" and sums.rows:  # leave a current beta for Eq. 10 to start from
-                if sums.waiting + len(t) > BLOCK:
+                if sums.block.rows + len(t) > BLOCK:
                     sums.flush()
                 self.readout.solve()
-            sums.add(self.layer(x), t, weight, settings.forgetting)
+            sums.add(x, t, weight, settings.forgetting)
 
     def retarget(self, targets: Targets) -> None:
         """Give the sums one output for each of these classes."""
@@ -144,7 +149,7 @@ class Learner:
             raise ValueError("That is more rows, of a class or in all, than this head has learned.")
         if gone.sums.rows == sums.rows:
             self._require_learned(gone.sums)
-            self.sums = Sums(self.layer.width, sums.intercept, sums.gram.device)
+            self.sums = Sums(self.layer, sums.intercept)
             self.readout, self.targets = Readout(self.settings, self.sums), Targets(self.settings.task)
         else:
             self.readout.drop_factor()
@@ -164,14 +169,13 @@ class Learner:
             raise ValueError("This head has not learned these rows (with these weights), so it cannot forget them.")
 
     def keep(self, columns: Tensor) -> None:
-        self.layer, self.held, self.pinned = self.layer.subset(columns), None, True
-        self.settings.hidden, self.settings.direct = len(self.layer.weight), len(self.layer.links) > 0
         self.sums.keep(columns)
+        self.held, self.pinned = None, True
+        self.settings.hidden, self.settings.direct = len(self.layer.weight), len(self.layer.links) > 0
         self.readout.reset()
 
     def move(self, device: torch.device) -> None:
         require_memory(self.layer.width, self.layer.inputs, device)
-        self.layer = self.layer.to(device)
         self.sums.move(device)
         self.readout.drop_factor()
         if self.held:

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from elmhead.head import confidence, selection, storage
+from elmhead.head.block import BLOCK
 from elmhead.head.distributed import add_across_processes
 from elmhead.head.hidden import HiddenLayer
 from elmhead.head.inputs import LARGEST, Chunk, as_features, checked, join, refuse_unusable, to_host
 from elmhead.head.learner import Learner, from_tensors, to_tensors
 from elmhead.head.settings import Settings, require_memory
 from elmhead.head.solvers import Factor
-from elmhead.head.sums import BLOCK
 from elmhead.head.targets import Targets
 
 

@@ -25,7 +25,7 @@ class Readout:
 
     @property
     def current(self) -> bool:
-        return self._solved == (self.sums.version, self.sums.waiting)
+        return self._solved == (self.sums.version, self.sums.block.rows)
 
     @property
     def pooled(self) -> bool:
@@ -79,11 +79,11 @@ class Readout:
             return False
         if sums.turnover >= self.due and settings.ridge == "auto":
             return False
-        if settings.solver == "auto" and not recursion_is_cheaper(sums.gram.shape[0], done, sums.waiting - done):
+        if settings.solver == "auto" and not recursion_is_cheaper(sums.gram.shape[0], done, sums.block.rows - done):
             return False
-        if not factor.update(*sums.block(done)):
+        if not factor.update(*sums.block.since(done)):
             return False
-        self._solved = (version, sums.waiting)
+        self._solved = (version, sums.block.rows)
         return True
 
     def _refactor(self) -> None:

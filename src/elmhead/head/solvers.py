@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 from torch.nn.functional import linear
 
-from elmhead.head.sums import BLOCK, Problem
+from elmhead.head.block import BLOCK
+from elmhead.head.sums import Problem
 
 STEEPEST = 1e7  # Eq. 10 loses this factor of float64's precision on rows whose a'Pa is this large
 

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from elmhead.head import recursion
 from elmhead.head.selection import Estimate, choose_ridge, estimate
 from elmhead.head.settings import Settings
-from elmhead.head.solvers import Factor, affine, recursion_is_cheaper
+from elmhead.head.solvers import Factor, affine
 from elmhead.head.sums import Sums
 
 RECHOOSE = 0.25  # an automatic ridge is chosen again once this share of the rows is new
@@ -35,8 +36,10 @@ class Readout:
     def solve(self) -> None:
         if not self.current:
             with torch.inference_mode():
-                if not self._recurse():
+                factor = self._recursable()
+                if not (factor and factor.update(*self._take_unsolved())):
                     self._refactor()
+                self._solved = (self.sums.version, self.sums.block.rows)
 
     def beta(self) -> Tensor:
         """(1 + width, C): the intercept, then the weights, for targets less the sums' offset."""
@@ -44,6 +47,12 @@ class Readout:
         return self._factor.beta if self._factor else self._loaded
 
     def scores(self, h: Tensor) -> Tensor:
+        if not self.current and (factor := self._recursable()) and factor.spares_beta(h):
+            with torch.inference_mode():
+                scores = factor.update_and_score(*self._take_unsolved(), h)
+            if scores is not None:
+                self._solved = (self.sums.version, self.sums.block.rows)
+                return scores.clone()  # an ordinary tensor, which the caller may change
         self.solve()
         return self._factor.scores(h) if self._factor else affine(h, self._loaded)
 
@@ -69,22 +78,25 @@ class Readout:
     def drop_factor(self) -> None:
         self._factor, self._solved = None, (-1, 0)
 
-    def _recurse(self) -> bool:
-        settings, sums, factor = self.settings, self.sums, self._factor
+    def _recursable(self) -> Factor | None:
+        """The factor, if Eq. 10 is the way to bring it up to date."""
+        settings, sums = self.settings, self.sums
         version, done = self._solved
-        if factor is None or version != sums.version or settings.solver == "gram":
-            return False
+        if version != sums.version or settings.solver == "gram":
+            return None
         # Eq. 10 adds rows to a problem; it cannot reweigh the old ones against the ridge or against each other.
         if settings.balanced or (settings.forgetting < 1 and settings.ridge != "auto"):
-            return False
+            return None
         if sums.turnover >= self.due and settings.ridge == "auto":
-            return False
-        if settings.solver == "auto" and not recursion_is_cheaper(sums.gram.shape[0], done, sums.block.rows - done):
-            return False
-        if not factor.update(*sums.block.since(done)):
-            return False
-        self._solved = (version, sums.block.rows)
-        return True
+            return None
+        if settings.solver == "auto" and not recursion.is_cheaper(sums.gram.shape[0], done, sums.block.rows - done):
+            return None
+        return self._factor
+
+    def _take_unsolved(self) -> tuple[Tensor, Tensor]:
+        """The rows that the factor lacks. Unless their update ends well, the next read starts from the sums."""
+        done, self._solved = self._solved[1], (-1, 0)
+        return self.sums.block.since(done)
 
     def _refactor(self) -> None:
         settings, sums = self.settings, self.sums

@@ -1,5 +1,7 @@
 """The head equals batch ridge regression, however the rows arrive."""
 
+from itertools import accumulate, pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -9,8 +11,8 @@ from reference import assert_batch, blobs, stream
 from sklearn.datasets import load_digits, load_iris
 
 from elmhead import OSELM
+from elmhead.head.recursion import Recursion
 from elmhead.head.settings import CHOICES
-from elmhead.head.solvers import Factor
 
 SOLVERS = CHOICES["solver"]
 
@@ -84,11 +86,42 @@ def test_equations_8_and_10_written_out(solver):
     [("auto", 2, True), ("auto", 200, False), ("gram", 2, False), ("recursive", 200, True)],
 )
 def test_which_form_runs(solver, chunk, recurses, monkeypatch):
-    calls, update = [], Factor.update
-    monkeypatch.setattr(Factor, "update", lambda *arguments: calls.append(update(*arguments)) or calls[-1])
+    calls, update = [], Recursion.update
+    monkeypatch.setattr(Recursion, "update", lambda *arguments: calls.append(update(*arguments)) or calls[-1])
     x, y = blobs(600)
     stream(OSELM(64, ridge=1.0, solver=solver).calibrate(x), x, y, chunk, read=True)
     assert (sum(calls) >= 0.6 * len(x) / chunk) if recurses else not calls
+
+
+@given(
+    sizes=st.lists(st.sampled_from([1, 2, 23, 24, 60]), min_size=1, max_size=8),
+    read=st.sampled_from([1, 2, 50]),
+    ridge=st.sampled_from([1e-3, 1.0]),
+)
+def test_every_read_between_two_factors_equals_the_gram_form(sizes, read, ridge):
+    x, _ = blobs(800)
+    y = np.sin(x[:, :2])
+    recursive, gram = (
+        OSELM(80, ridge=ridge, solver=solver, task="regression").fit(x[:300], y[:300])
+        for solver in ("recursive", "gram")
+    )
+    for start, stop in pairwise(accumulate(sizes, initial=300)):
+        scores = [head.partial_fit(x[start:stop], y[start:stop])(x[-read:]) for head in (recursive, gram)]
+        np.testing.assert_allclose(*scores, atol=1e-9)
+    np.testing.assert_allclose(recursive.coef_, gram.coef_, atol=1e-7)
+    widths = [np.subtract(*head.predict_interval(x[:20])) for head in (recursive, gram)]
+    np.testing.assert_allclose(*(width / width[0] for width in widths), rtol=1e-7)  # the leverages
+
+
+def test_small_chunks_of_mixed_precision_and_weight():
+    x, y = blobs(900)
+    x = x.astype(np.float32).astype(np.float64)
+    head, weight = OSELM(30).calibrate(x), np.where(np.arange(900) // 10 % 3 == 1, 2.5, 1.0)
+    for i, rows in enumerate(np.split(np.arange(900), 90)):
+        head.partial_fit(
+            x[rows].astype(np.float32 if i % 2 else np.float64), y[rows], weight[rows] if i % 3 == 1 else None
+        )
+    assert_batch(head, x, y, weight, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -113,7 +146,7 @@ def test_calibration_does_not_depend_on_chunks_or_reads():
 
 
 def test_the_caller_may_reuse_its_arrays():
-    x, y = blobs(100)
+    x, y = blobs(700)
     head, row, label = OSELM(20), np.empty((1, 8)), np.empty(1, int)
     for row[0], label[0] in zip(x, y, strict=True):
         head.partial_fit(row, label)

@@ -5,6 +5,8 @@ import io
 import json
 import pickle
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -150,3 +152,20 @@ def test_learning_reads_no_tensor_value_besides_one_transfer(monkeypatch):
 def test_one_transfer_carries_tensors_of_any_type():
     tensors = [torch.tensor(1.5), torch.tensor([True, False, True]), torch.tensor([[2**60, 1], [2, 3]]).T]
     torch.testing.assert_close(fetch_together(tensors), tensors)
+
+
+@pytest.mark.parametrize("chunk", [2, 600])
+def test_threads_that_read_at_once_add_the_new_rows_once(chunk):
+    x, y = blobs(600 + 8 * chunk)
+    head, together = OSELM(150, ridge=1.0).fit(x[:600], y[:600]), threading.Barrier(4)
+
+    def read(_):
+        together.wait()
+        return head(x[:1])
+
+    with ThreadPoolExecutor(4) as pool:
+        for start in range(600, len(x), chunk):
+            head.partial_fit(x[start : start + chunk], y[start : start + chunk])
+            for scores in list(pool.map(read, range(4))):
+                np.testing.assert_allclose(scores, head(x[:1]), atol=1e-10)
+    assert_batch(head, x, y)

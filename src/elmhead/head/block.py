@@ -6,8 +6,9 @@ from torch import Tensor
 
 from elmhead.head.hidden import HiddenLayer
 
-BLOCK = 1024  # rows gathered before they are added to the sums
-GATHERED = 256  # rows gathered before they go through the hidden layer
+BLOCK = 2048  # rows gathered before they are added to the sums
+STEP = 1024  # the most rows that go through the hidden layer at once, or wait in the recursive solver
+GATHERED = 256  # smaller chunks are joined before they go through the hidden layer
 ROWS = np.arange(BLOCK)
 
 
@@ -18,7 +19,7 @@ class Block:
         self.layer, self.intercept, self.rows = layer, intercept, 0
         self.t, self.root = np.zeros((BLOCK, outputs)), np.ones(BLOCK)
         self._a = layer.mean.new_empty(BLOCK, 1 + layer.width)
-        self._a[:, 0], self._h = float(intercept), self._a[:, 1:]
+        self._ones, self._h = self._a[:, 0], self._a[:, 1:]
         self._inputs: list[Tensor] = []  # of the rows from `_projected` on
         self._projected, self._weighted = 0, False
 
@@ -42,8 +43,8 @@ class Block:
     def _project(self, inputs: list[Tensor], stop: int) -> None:
         rows = slice(self._projected, stop)
         self._h[rows] = self.layer(inputs[0] if len(inputs) == 1 else torch.cat(inputs))
+        self._ones[rows].fill_(self.intercept)
         if self._weighted:
-            self._a[rows, 0] = float(self.intercept)
             self._a[rows] *= beside(self._a, self.root[rows, None])
         self._inputs, self._projected, self.rows = [], stop, stop
 
@@ -54,9 +55,7 @@ class Block:
         return self._a[start : self.rows], beside(self._a, self.t[start : self.rows])
 
     def clear(self) -> None:
-        if self._weighted:
-            self._a[:, 0], self.root[:] = float(self.intercept), 1
-        self.rows, self._projected, self._weighted = 0, 0, False
+        self.root[:], self.rows, self._projected, self._weighted = 1, 0, 0, False
 
 
 def beside(tensor: Tensor, array: np.ndarray) -> Tensor:

@@ -1,7 +1,7 @@
 """Runs NumPy's matrix products on the threads that torch already keeps.
 
-NumPy has a symmetric product, which torch lacks, and its BLAS uses AVX-512 on AMD cores, which torch's does not. But its
-own thread pool and torch's each spin while the other works, at half the speed of either. So NumPy is held to one thread,
+NumPy has a symmetric product, which torch lacks, and its BLAS uses AVX-512 on AMD cores, which torch's does not. But
+NumPy's threads and torch's each spin while the others work, which halves the speed. So NumPy is held to one thread,
 and is called from each of torch's.
 """
 

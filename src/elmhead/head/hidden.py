@@ -41,8 +41,13 @@ class HiddenLayer:
     _packed: Tensor | None = field(default=None, init=False, repr=False)  # the weights, as oneDNN likes them
 
     @classmethod
-    def calibrated(cls, settings: Settings, x: Tensor, weight: np.ndarray | None = None) -> "HiddenLayer":
-        """Draw the nodes for inputs like `x`. Works on the CPU, so that a seed gives one layer on every device."""
+    def calibrated(
+        cls, settings: Settings, x: Tensor, weight: np.ndarray | None = None, earlier: "HiddenLayer | None" = None
+    ) -> "HiddenLayer":
+        """Draw the nodes for inputs like `x`. Works on the CPU, so that a seed gives one layer on every device.
+
+        An `earlier` layer of the same settings spares drawing the same nodes again.
+        """
         rows = np.random.default_rng(0).permutation(len(x))[:SAMPLE_ROWS]
         sample = x[torch.from_numpy(rows).to(x.device)].cpu().double().numpy()
         inputs = sample.shape[1]
@@ -50,9 +55,11 @@ class HiddenLayer:
         if settings.scale:
             mean, spread = _centre_and_spread(sample, None if weight is None else weight[rows])
         anchors = (sample - mean) / spread if settings.init == "anchored" else None
-        nodes, bias = _draw_nodes(settings, inputs, anchors)
+        nodes = (
+            (earlier.weight, earlier.bias) if earlier and anchors is None else _draw_nodes(settings, inputs, anchors)
+        )
         links = np.arange(inputs if settings.direct else 0)
-        tensors = (torch.from_numpy(a).to(x.device) for a in (mean, 1 / spread, nodes, bias, links))
+        tensors = (torch.as_tensor(a, device=x.device) for a in (mean, 1 / spread, *nodes, links))
         safe_norm = float((FARTHEST * spread - np.abs(mean)).min())
         return cls(settings.activation, **dict(zip(TENSORS, tensors, strict=True)), safe_norm=safe_norm)
 

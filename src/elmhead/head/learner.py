@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elmhead.head.block import BLOCK
+from elmhead.head.block import STEP
 from elmhead.head.hidden import HiddenLayer
 from elmhead.head.inputs import Chunk, join
 from elmhead.head.readout import Readout
@@ -39,9 +39,11 @@ class Learner:
         return self.sums.layer
 
     @classmethod
-    def calibrated(cls, settings: Settings, x: Tensor, weight: np.ndarray | None = None) -> "Learner":
+    def calibrated(
+        cls, settings: Settings, x: Tensor, weight: np.ndarray | None = None, earlier: HiddenLayer | None = None
+    ) -> "Learner":
         require_memory(settings.hidden + settings.direct * x.shape[1], x.shape[1], x.device)
-        return cls(settings, HiddenLayer.calibrated(settings, x, weight))
+        return cls(settings, HiddenLayer.calibrated(settings, x, weight, earlier))
 
     @classmethod
     def warming_up(cls, settings: Settings, previous: "Learner | None", targets: Targets, chunk: Chunk) -> "Learner":
@@ -56,7 +58,7 @@ class Learner:
             previous.learn(targets, chunk)
             return previous
         sample = join([*held, chunk.take(slice(rows - before))])
-        learner = cls.calibrated(settings, sample.x, sample.weight)
+        learner = cls.calibrated(settings, sample.x, sample.weight, previous.layer if previous else None)
         if rows < WARM_UP:
             learner.held = [*held, chunk]
         else:
@@ -91,10 +93,10 @@ class Learner:
             by_class = np.array([known.get(c, known.get(str(c), 1.0)) for c in targets.classes.tolist()])[t]
             weight = by_class if weight is None else weight * by_class
         whole = Chunk(chunk.x, t, weight)
-        blocks = [whole] if len(t) <= BLOCK else (whole.take(slice(i, i + BLOCK)) for i in range(0, len(t), BLOCK))
+        blocks = [whole] if len(t) <= STEP else (whole.take(slice(i, i + STEP)) for i in range(0, len(t), STEP))
         for x, t, weight in blocks:
             if settings.solver == "recursive" and sums.rows:  # leave a current beta for Eq. 10 to start from
-                if sums.block.rows + len(t) > BLOCK:
+                if sums.block.rows + len(t) > STEP:
                     sums.flush()
                 self.readout.solve()
             sums.add(x, t, weight, settings.forgetting)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from elmhead.head import confidence, selection, storage
-from elmhead.head.block import BLOCK
+from elmhead.head.block import STEP
 from elmhead.head.distributed import add_across_processes
 from elmhead.head.hidden import HiddenLayer
 from elmhead.head.inputs import LARGEST, Chunk, as_features, checked, join, refuse_unusable, to_host
@@ -389,9 +389,9 @@ class OSELM(nn.Module):
             return self._blockwise(x.to(self._device), read).to(home)
         if not torch.linalg.vector_norm(x).item() <= LARGEST:
             refuse_unusable(x.detach())
-        if x.shape[0] <= BLOCK:
+        if x.shape[0] <= STEP:
             return read(layer(x).double())
-        return torch.cat([read(layer(block).double()) for block in x.split(BLOCK)])
+        return torch.cat([read(layer(block).double()) for block in x.split(STEP)])
 
 
 def _like(x: Any, result: Tensor) -> Any:

@@ -1,5 +1,6 @@
 """Keeps beta in step with the sums, by whichever form of the update is cheaper, and only when it is read."""
 
+import threading
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ class Readout:
         self._factor: Factor | None = None
         self._estimate: Estimate | None = None
         self._solved = (-1, 0)  # the sums' version and waiting rows that beta stands for
+        self._solving = threading.Lock()  # several threads may read at once, and only one may add the new rows
 
     @property
     def current(self) -> bool:
@@ -35,11 +37,22 @@ class Readout:
 
     def solve(self) -> None:
         if not self.current:
-            with torch.inference_mode():
-                factor = self._recursable()
-                if not (factor and factor.update(*self._take_unsolved())):
+            self._catch_up(None)
+
+    def _catch_up(self, h: Tensor | None) -> Tensor | None:
+        """Take in the rows that beta lacks. Returns the scores of `h` if they came along the way."""
+        with self._solving, torch.inference_mode():
+            if self.current:
+                return None
+            sums, factor, scores = self.sums, self._recursable(), None
+            done, self._solved = self._solved[1], (-1, 0)  # if this is interrupted, the next read starts from the sums
+            if factor and h is not None and factor.spares_beta(h):
+                if (scores := factor.update_and_score(*sums.block.since(done), h)) is None:
                     self._refactor()
-                self._solved = (self.sums.version, self.sums.block.rows)
+            elif not (factor and factor.update(*sums.block.since(done))):
+                self._refactor()
+            self._solved = (sums.version, sums.block.rows)
+            return scores
 
     def beta(self) -> Tensor:
         """(1 + width, C): the intercept, then the weights, for targets less the sums' offset."""
@@ -47,20 +60,16 @@ class Readout:
         return self._factor.beta if self._factor else self._loaded
 
     def scores(self, h: Tensor) -> Tensor:
-        if not self.current and (factor := self._recursable()) and factor.spares_beta(h):
-            with torch.inference_mode():
-                scores = factor.update_and_score(*self._take_unsolved(), h)
-            if scores is not None:
-                self._solved = (self.sums.version, self.sums.block.rows)
-                return scores.clone()  # an ordinary tensor, which the caller may change
-        self.solve()
+        if not self.current and (scores := self._catch_up(h)) is not None:
+            return scores.clone()  # an ordinary tensor, which the caller may change
         return self._factor.scores(h) if self._factor else affine(h, self._loaded)
 
     def factor(self) -> Factor:
         self.solve()
         if self._factor is None:  # beta came from a file
-            with torch.inference_mode():
-                self._refactor()
+            with self._solving, torch.inference_mode():
+                if self._factor is None:
+                    self._refactor()
         assert self._factor is not None
         return self._factor
 
@@ -93,16 +102,10 @@ class Readout:
             return None
         return self._factor
 
-    def _take_unsolved(self) -> tuple[Tensor, Tensor]:
-        """The rows that the factor lacks. Unless their update ends well, the next read starts from the sums."""
-        done, self._solved = self._solved[1], (-1, 0)
-        return self.sums.block.since(done)
-
     def _refactor(self) -> None:
         settings, sums = self.settings, self.sums
         sums.flush()
         problem = sums.problem(settings.balanced)
-        self._solved = (-1, 0)  # the old factor is overwritten, even if this is interrupted
         if not isinstance(settings.ridge, str):
             self._factor = Factor(problem, settings.ridge * sums.growth, self._factor)
         elif self.ridge is not None and sums.turnover < self.due:
@@ -111,7 +114,6 @@ class Readout:
             self._factor = choose_ridge(problem, self.pooled, self.ridge, self._factor)
             self.due = sums.turnover + RECHOOSE * min(sums.evidence, sums.rows)
         self.ridge, self._estimate = self._factor.ridge, None
-        self._solved = (sums.version, 0)
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """The choice of ridge and, if it is at hand, the solution, which spares a loaded head its first solve."""

@@ -71,14 +71,17 @@ def _stay_frozen(module: nn.Module, _: Any) -> None:
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """Plain float32, so that features do not depend on the device or the batch beyond rounding."""
-    cudnn: Any = torch.backends.cudnn
-    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
-    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
+    backends: Any = torch.backends
+    operations = (backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.conv, backends.mkldnn.matmul)
+    before = [operation.fp32_precision for operation in operations]
+    for operation in operations:
+        operation.fp32_precision = "ieee"
     try:
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
             yield
     finally:
-        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
+        for operation, precision in zip(operations, before, strict=True):
+            operation.fp32_precision = precision
 
 
 class Cut(nn.Module):

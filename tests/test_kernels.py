@@ -35,7 +35,7 @@ def test_winograd_is_for_plain_three_by_three_kernels(other):
     assert not kernels._winograd_is_cheaper(torch.nn.Conv2d(256, 256, **plain | other), shape)
 
 
-def test_a_full_batch_of_vgg_features_goes_through_winograd_in_float32(monkeypatch):
+def test_a_full_batch_of_vgg_features_goes_through_winograd_in_float32():
     torch.manual_seed(0)
     backbone = VGG16(Signature((3, 32, 32), 10), 0.5)
     x = torch.randint(256, (70, 3, 32, 32), dtype=torch.uint8)
@@ -43,8 +43,11 @@ def test_a_full_batch_of_vgg_features_goes_through_winograd_in_float32(monkeypat
         for _ in range(20):
             backbone(x[:4])  # real BatchNorm statistics
         expected = backbone.eval().net[:54](x.float())
-    monkeypatch.setattr(torch.backends.mkldnn.matmul, "fp32_precision", "bf16")  # as matmul precision "medium" does
     cut = Cut(backbone, [Layers(backbone).find(55)], MAX_WIDTH, torch.device("cpu"))
-    with mock.patch.object(kernels, "_winograd", wraps=kernels._winograd) as built:
-        assert (cut.features(x)[0] - expected).abs().max() < 2e-5 * expected.abs().max()
-    assert built.called
+    torch.backends.mkldnn.matmul.fp32_precision = "bf16"  # as set_float32_matmul_precision("medium") does
+    try:
+        with mock.patch.object(kernels, "_winograd", wraps=kernels._winograd) as built:
+            assert (cut.features(x)[0] - expected).abs().max() < 2e-5 * expected.abs().max()
+        assert built.called and torch.backends.mkldnn.matmul.fp32_precision == "bf16"
+    finally:
+        torch.backends.mkldnn.matmul.fp32_precision = "none"

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import elmhead
 
-LEVELS = [["cli"], ["training", "export"], ["model", "sklearn"], ["head", "backbones", "data", "ledger"], ["formats"]]
-LEVEL = {part: level for level, parts in enumerate(LEVELS) for part in parts}
+LEVELS = ["cli", "training export", "model sklearn", "head backbones data ledger", "formats run_folder"]
+LEVEL = {part: level for level, parts in enumerate(LEVELS) for part in parts.split()}
 PACKAGE = Path(elmhead.__file__).parent
 
 

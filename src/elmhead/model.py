@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors import safe_open
 from torch import Tensor, nn
 
 from elmhead import ledger
@@ -25,8 +25,7 @@ from elmhead.data.sources import Source
 from elmhead.head import OSELM, storage
 from elmhead.head.inputs import to_host
 from elmhead.head.targets import Targets
-
-FILE = "model.safetensors"  # in a run's folder
+from elmhead.run_folder import model_file
 
 
 @dataclass(eq=False, repr=False)
@@ -154,7 +153,7 @@ def load(path: str | os.PathLike[str], module: nn.Module | None = None, device: 
     device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     if device.type == "cuda" and not torch.cuda.is_available():
         raise ValueError("There is no CUDA device.")
-    path = Path(path) / FILE if Path(path).is_dir() else path
+    path = model_file(path)
     with storage.reading(path, "model") as (tensors, facts), torch.random.fork_rng([]):
         layers = Layers(_rebuild(path, module, *facts["backbone"]))
         cuts, weights = [layers.find(name) for name in facts["cuts"]], storage.under("backbone.", tensors)
@@ -166,6 +165,12 @@ def load(path: str | os.PathLike[str], module: nn.Module | None = None, device: 
         head.load_state_dict(storage.under("head.", tensors))
         encoder, learned = build_encoder(*facts["encoder"]), tensors["learned"].numpy().copy()
         return Model(encoder, layers, cuts, facts["max_width"], head, learned, facts["columns"], device)
+
+
+def rows_in(path: str | os.PathLike[str]) -> int:
+    """How many rows a model file has learned, from its header alone."""
+    with safe_open(path, "np") as file:
+        return file.get_slice("learned").get_shape()[0]
 
 
 def _rebuild(path: Any, module: nn.Module | None, kind: str, signature: dict[str, Any], options: Any) -> Backbone:

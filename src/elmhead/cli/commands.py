@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from elmhead.cli import MISTAKES, debugging, quieten
+from elmhead.run_folder import MODEL, model_file
 
 if TYPE_CHECKING:
     from elmhead.model import Model
@@ -20,7 +21,7 @@ def parser() -> argparse.ArgumentParser:
         added = commands.add_parser(action.__name__, help=text, description=text)  # type: ignore[attr-defined]
         added.set_defaults(action=action, decimal=None)
         if takes_model:
-            added.add_argument("model", type=Path, metavar="MODEL", help="a model.safetensors, or its run's folder")
+            added.add_argument("model", type=Path, metavar="MODEL", help=f"a {MODEL}, or its run's folder")
             added.add_argument("--module", metavar="package.Class", help="builds your own network, given no arguments")
         return added
 
@@ -47,7 +48,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _model_path(arguments: argparse.Namespace) -> Path:
-    path = arguments.model / "model.safetensors" if arguments.model.is_dir() else arguments.model
+    path = model_file(arguments.model)
     if not path.is_file():
         raise FileNotFoundError(f"There is no model file {path}.")
     return path

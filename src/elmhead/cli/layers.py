@@ -12,12 +12,13 @@ from elmhead.backbones.custom import instance, locate
 from elmhead.backbones.layers import Layers
 from elmhead.backbones.pretrained import Pretrained
 from elmhead.cli import CONF
-from elmhead.model import FILE, load
+from elmhead.model import load
+from elmhead.run_folder import MODEL
 
 
 def layers_of(name: str, overrides: list[str]) -> Layers:
     """Without a model file, shapes are for the paper's data: Iris for mlp, IMDb for rnn and lstm, else CIFAR-10."""
-    if name.endswith(".safetensors") or (Path(name) / FILE).is_file():
+    if name.endswith(".safetensors") or (Path(name) / MODEL).is_file():
         return load(name).layers
     name = name.removeprefix("backbone=")
     if not (CONF / "backbone" / f"{name}.yaml").is_file():

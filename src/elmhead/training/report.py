@@ -11,6 +11,7 @@ from matplotlib import ticker
 from matplotlib.figure import Figure
 
 from elmhead.formats import aligned, csv_writer, formatted
+from elmhead.run_folder import DETAILS, METRICS
 
 AXES = {"elm.hidden": "S", "elm.chunk": "D", "elm.layer": "i", "backbone": "backbone"}
 
@@ -38,8 +39,8 @@ def read_jobs(folder: Path) -> tuple[list[Job], dict[str, str]]:
     for path in sorted(folder.rglob("overrides.yaml")):
         home = path.parent.parent
         name = str(home.relative_to(folder))
-        if (home / "metrics.json").exists():
-            details, metrics = (json.loads((home / file).read_text()) for file in ("run.json", "metrics.json"))
+        if (home / METRICS).exists():
+            details, metrics = (json.loads((home / file).read_text()) for file in (DETAILS, METRICS))
             jobs.append(Job(name, details["settings"], metrics, details["curve"], yaml.safe_load(path.read_text())))
         else:
             error = home / "error.txt"

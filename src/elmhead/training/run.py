@@ -11,7 +11,6 @@ from typing import Any, cast
 import numpy as np
 import torch
 from omegaconf import DictConfig, OmegaConf
-from safetensors import safe_open
 
 from elmhead import ledger
 from elmhead.backbones import HuggingFace, Timm
@@ -20,7 +19,8 @@ from elmhead.data.dataset import Dataset
 from elmhead.data.readers import Request
 from elmhead.head import OSELM
 from elmhead.head.distributed import gather
-from elmhead.model import FILE, Model
+from elmhead.model import Model, rows_in
+from elmhead.run_folder import DETAILS, METRICS, MODEL
 from elmhead.training import prepare
 from elmhead.training.board import Board
 from elmhead.training.cache import Cache, key_of
@@ -113,17 +113,15 @@ class Run:
             return self.features(prepared, [name])
         return extract(prepared, np.union1d(dataset.val, dataset.test), [name], 2**30, self.cache, self.ranks)
 
-    def trials(self, dataset: Dataset, features: Features) -> tuple[Plan, list[Trial], list[dict[str, np.ndarray]]]:
+    def trials(self, dataset: Dataset, features: Features) -> tuple[Plan, list[Trial]]:
         """Teach each hidden layer, and predict the held-out rows. Only the first trial's head is kept."""
-        trials, predictions = [], []
+        trials = []
         for number in range(self.elm["trials"]):
             callback = self.callback(number, dataset.task)
             plan = Plan.of(dataset, callback, self.elm["tasks"], self.seed)
             trials.append(trial := teach(callback, plan, dataset, features, self.ranks))
-            held_out = {"val": dataset.val, "test": dataset.test}
-            predictions.append({k: read_rows(trial.head.predict, features, v, self.ranks) for k, v in held_out.items()})
             trial.head = trials[0].head
-        return plan, trials, predictions
+        return plan, trials
 
     def backbone_scores(self, prepared: Prepared) -> dict[str, float | None]:
         dataset, found = prepared.dataset, dict.fromkeys(("val", "test"))
@@ -161,7 +159,7 @@ def run(config: DictConfig, folder: Path, sweep: Sweep | None = None) -> dict[st
         dataset, start = prepared.dataset, time.perf_counter()
         features = job.features(prepared)
         metrics: dict[str, Any] = {"features/seconds": time.perf_counter() - start}
-        plan, trials, predictions = job.trials(dataset, features)
+        plan, trials = job.trials(dataset, features)
         head, measure = trials[0].head, "accuracy" if dataset.task == "classification" else "rmse"
         model = job.model(prepared, features, plan, head)
         metrics |= {f"backbone/{split}_{measure}": value for split, value in job.backbone_scores(prepared).items()}
@@ -171,21 +169,21 @@ def run(config: DictConfig, folder: Path, sweep: Sweep | None = None) -> dict[st
             "backbone/cached": backbone_cached,
             "features/cached": all(gather(features.cached)),
             "features/width": head.layer_.inputs,
-            **_head_metrics(dataset, trials, predictions, measure),
+            **_head_metrics(dataset, trials, measure),
         }
         curve = _mean_curve(trials)
         if plan.in_tasks and "test" in curve[0]:
             metrics["head/mean_test_accuracy_over_tasks"] = float(np.mean([point["test"] for point in curve]))
         if board:
             settings = _settings(job, prepared, model.cuts)
-            model.save(folder / FILE)
+            model.save(folder / MODEL)
             details = {"settings": settings, "curve": curve, "backbone_weights": prepared.file and str(prepared.file)}
-            (folder / "run.json").write_text(json.dumps(details, indent=2) + "\n")
-            (folder / "metrics.json").write_text(json.dumps(dict(sorted(metrics.items())), indent=2) + "\n")
+            (folder / DETAILS).write_text(json.dumps(details, indent=2) + "\n")
+            (folder / METRICS).write_text(json.dumps(dict(sorted(metrics.items())), indent=2) + "\n")
             board.curve(curve, measure, plan.in_tasks)
             split, rows = ("test", dataset.test) if len(dataset.test) else ("val", dataset.val)
             if measure == "accuracy" and len(rows):
-                board.confusion(dataset.labels[rows], predictions[0][split], split)
+                board.confusion(dataset.labels[rows], trials[0].predicted[split], split)
             board.finish(settings, metrics, measure)
             print(summary(prepared, settings, metrics, measure, folder), flush=True)
     gather(None)  # no process leaves while another still needs it
@@ -193,25 +191,19 @@ def run(config: DictConfig, folder: Path, sweep: Sweep | None = None) -> dict[st
 
 
 def _refuse_to_lose_updates(folder: Path) -> None:
-    if (folder / FILE).exists() and (folder / "metrics.json").exists():
-        with safe_open(folder / FILE, "np") as file:
-            rows = file.get_slice("learned").get_shape()[0]
-        if rows != json.loads((folder / "metrics.json").read_text())["head/rows"]:
-            raise ValueError(
-                f"{folder / FILE} has been updated since its run. Move it, or choose another hydra.run.dir."
-            )
+    model, metrics = folder / MODEL, folder / METRICS
+    if model.exists() and metrics.exists() and rows_in(model) != json.loads(metrics.read_text())["head/rows"]:
+        raise ValueError(f"{model} has been updated since its run. Move it, or choose another hydra.run.dir.")
 
 
 def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _head_metrics(
-    dataset: Dataset, trials: list[Trial], predictions: list[dict[str, np.ndarray]], measure: str
-) -> dict[str, Any]:
+def _head_metrics(dataset: Dataset, trials: list[Trial], measure: str) -> dict[str, Any]:
     head, metrics = trials[0].head, dict[str, Any]()
     for split, rows in (("val", dataset.val), ("test", dataset.test)):
-        scores: Any = [score(dataset.labels[rows], one[split], dataset.task) for one in predictions]
+        scores: Any = [score(dataset.labels[rows], trial.predicted[split], dataset.task) for trial in trials]
         metrics[f"head/{split}_{measure}"] = float(np.mean(scores)) if len(rows) else None
         metrics[f"head/{split}_{measure}_std"] = float(np.std(scores, ddof=1)) if len(rows) and scores[1:] else None
     found = head.diagnostics(exact=head.layer_.width <= RANK_NODES)

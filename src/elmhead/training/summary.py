@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from elmhead.formats import aligned, formatted
+from elmhead.run_folder import METRICS, MODEL
 from elmhead.training.prepare import Prepared
 
 
@@ -50,6 +51,6 @@ def summary(prepared: Prepared, settings: dict[str, Any], metrics: dict[str, Any
             "",
             aligned(rows, "<>>>>"),
             "",
-            f"{'files':<10}{folder} (model.safetensors, metrics.json, TensorBoard)",
+            f"{'files':<10}{folder} ({MODEL}, {METRICS}, TensorBoard)",
         ]
     )

@@ -57,6 +57,7 @@ class Trial:
     head: OSELM
     seconds: float
     curve: list[dict[str, float]] = field(default_factory=list)  # rows, and the scores after them
+    predicted: dict[str, np.ndarray] = field(default_factory=dict)  # for the val and test rows, by the finished head
 
 
 def score(truth: np.ndarray, predicted: np.ndarray, task: str) -> float | None:
@@ -77,14 +78,17 @@ def read_rows(read: Callable[[Tensor], Any], features: Features, rows: np.ndarra
 
 def teach(callback: OSELMCallback, plan: Plan, dataset: Dataset, features: Features, ranks: Ranks) -> Trial:
     start, trial, labels = time.perf_counter(), Trial(callback.head, 0.0), dataset.labels
+    held_out = {"val": dataset.val, "test": dataset.test}
 
     def measure(head: OSELM) -> None:
         """Between tasks, only the classes seen so far are asked for."""
-        splits = {"val": dataset.val} | ({"test": dataset.test} if plan.in_tasks else {})
         point: dict[str, float] = {"rows": head.rows_seen}
-        for name, rows in splits.items():
-            rows = rows[np.isin(labels[rows], head.classes_)] if plan.in_tasks else rows
-            found = score(labels[rows], read_rows(head.predict, features, rows, ranks), dataset.task)
+        for name in held_out if plan.in_tasks else ["val"]:
+            rows = held_out[name]
+            asked = np.isin(labels[rows], head.classes_) if plan.in_tasks else slice(None)
+            known = trial.predicted.get(name)
+            predicted = read_rows(head.predict, features, rows[asked], ranks) if known is None else known[asked]
+            found = score(labels[rows[asked]], predicted, dataset.task)
             point |= {} if found is None else {name: found}
         trial.curve.append(point)
 
@@ -100,5 +104,6 @@ def teach(callback: OSELMCallback, plan: Plan, dataset: Dataset, features: Featu
     balanced = labels[plan.order] if callback.head.settings.balanced else None
     callback.learn(chunks, torch.from_numpy(sample).to(ranks.device), balanced, watch)
     trial.seconds += time.perf_counter() - start
+    trial.predicted = {name: read_rows(trial.head.predict, features, rows, ranks) for name, rows in held_out.items()}
     measure(trial.head)
     return trial

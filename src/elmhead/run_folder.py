@@ -1,0 +1,11 @@
+"""The files that a training run leaves. Imports nothing heavy, so that a mistyped path is refused at once."""
+
+import os
+from pathlib import Path
+
+MODEL, METRICS, DETAILS = "model.safetensors", "metrics.json", "run.json"
+
+
+def model_file(path: str | os.PathLike[str]) -> Path:
+    """`path` itself, or the model in it if it is a run's folder."""
+    return Path(path) / MODEL if Path(path).is_dir() else Path(path)

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from elmhead.data.readers import Request, read
+from elmhead.data.tables import Table
 
 HEADER = ["size", "unit price", "colour", "code"]
 ROWS = [
@@ -81,7 +82,7 @@ def test_numbers_survive_any_notation(values, form, tmp_path_factory):
     values = [0.5, *values]
     rows = [[repr(value).replace(".", form[1]), "ab"[i % 2]] for i, value in enumerate(values)]
     path = write(tmp_path_factory.mktemp("t") / "t.csv", rows, ["x", "code"], form[0])
-    assert load(path)[0][:, 0].tolist() == values
+    assert next(Table(path).batches(100)).numbers("x").tolist() == values
 
 
 @pytest.mark.parametrize(
@@ -122,3 +123,15 @@ def test_the_task_follows_the_target_and_identifiers_are_left_out(tmp_path):
         *["classification"] * 2,
     ]
     assert load(path, "grade", task="regression")[2].left_out == ["id"]
+
+
+@pytest.mark.parametrize("stray", ["99999", "-1e7"])
+def test_a_stray_value_leaves_its_column_its_detail_and_loses_nothing(stray, tmp_path):
+    rows, whole = changed(7, 1, stray), {"test_fraction": 0, "val_fraction": 0}
+    found, _, encoder = load(write(tmp_path / "stray.csv", rows), **whole)
+    within, missing, excess = found[:, 1:4].T
+    median = np.median([float(row[1]) for row in rows if row[1]])
+    np.testing.assert_allclose(within + excess * encoder.columns[1]["fences"][2], [float(r[1] or median) for r in rows])
+    assert within.std() < 2 * np.delete(within, 7).std()
+    assert (np.flatnonzero(missing).tolist(), np.flatnonzero(excess).tolist()) == ([3], [7])
+    assert load(write(tmp_path / "clean.csv"), **whole)[0].shape[1] == found.shape[1] - 1

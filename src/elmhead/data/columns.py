@@ -17,18 +17,24 @@ from elmhead.data.tables import Batch, Table, key_of
 BATCH = 2**16
 MAX_CATEGORIES = 256  # rarer ones, like unseen ones, are all zeros
 MAX_NUMBERED_CLASSES = 20  # a target with more distinct whole numbers is a quantity
+FENCE, STRAY = 3, 10  # in interquartile ranges: from a quartile to its fence, and from there to a stray value
 
 
 @dataclass
 class Columns(Encoder):
-    """Numbers, with the mean where one is missing and a flag for that, and one-hot categories."""
+    """Numbers, with the mean where one is missing and a flag for that, and one-hot categories.
+
+    One stray value would flatten the rest of its column when that is scaled. So such a column becomes two, which add up
+    to it: the part within its fences, and the part beyond them.
+    """
 
     kind = "table"
-    columns: list[dict[str, Any]]  # name, and either mean and flag, or categories
+    columns: list[dict[str, Any]]  # name, and either mean, flag and perhaps fences, or categories
     left_out: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.shape = (sum(len(c["categories"]) if "categories" in c else 1 + c["flag"] for c in self.columns),)
+        widths = (len(c["categories"]) if "categories" in c else 1 + c["flag"] + ("fences" in c) for c in self.columns)
+        self.shape = (sum(widths),)
         self.names = [column["name"] for column in self.columns]
 
     @classmethod
@@ -37,13 +43,12 @@ class Columns(Encoder):
         numeric = [name for name in mostly_numeric(table, names) if table.position(name) not in forced]
         first = next(table.batches(BATCH, rows))
         serial = [name for name in numeric if _is_serial(first, name)]
-        totals, present = dict.fromkeys(numeric, 0.0), dict.fromkeys(numeric, 0)
+        numbers = {name: _Numbers() for name in numeric}
         counts: dict[str, Counter[str]] = {name: Counter() for name in names if name not in numeric}
         for batch in table.batches(BATCH, rows):
             for name in numeric:
-                values = batch.numbers(name, f". If the column holds categories, add data.categorical=[{name}]")
-                totals[name] += float(np.nansum(values))
-                present[name] += int(np.isfinite(values).sum())
+                hint = f". If the column holds categories, add data.categorical=[{name}]"
+                numbers[name].add(batch.numbers(name, hint))
             for name, seen in counts.items():
                 found = _categories(batch, name).value_counts()
                 seen.update(dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True)))
@@ -51,8 +56,8 @@ class Columns(Encoder):
                     counts[name] = Counter(dict(seen.most_common(BATCH // 2)))
         columns: list[dict[str, Any]] = []
         for name in names:
-            if present.get(name) and name not in serial:
-                columns.append({"name": name, "mean": totals[name] / present[name], "flag": present[name] < len(rows)})
+            if name in numbers and numbers[name].count and name not in serial:
+                columns.append({"name": name, "flag": numbers[name].count < len(rows), **numbers[name].facts()})
             elif name in counts and set(counts[name]) != {""}:
                 common = counts[name].most_common(MAX_CATEGORIES)
                 repeated = sum(count for cell, count in common if count > 1 and cell)
@@ -76,8 +81,36 @@ class Columns(Encoder):
                 encoded[:, at] = np.where(np.isnan(values), column["mean"], values)
                 if column["flag"]:
                     encoded[:, at + 1] = np.isnan(values)
-                at += 1 + column["flag"]
+                if "fences" in column:
+                    low, high, farthest = column["fences"]
+                    within = encoded[:, at].clip(low, high)
+                    encoded[:, at + 1 + column["flag"]], encoded[:, at] = (encoded[:, at] - within) / farthest, within
+                at += 1 + column["flag"] + ("fences" in column)
         return encoded
+
+
+class _Numbers:
+    """What the batches of a numeric column show. The quartiles are those of the first batch that has any spread."""
+
+    def __init__(self) -> None:
+        self.count, self.total, self.least, self.most = 0, 0.0, np.inf, -np.inf
+        self.quartiles: list[float] = []
+
+    def add(self, values: np.ndarray) -> None:
+        values = values[~np.isnan(values)]
+        self.count, self.total = self.count + len(values), self.total + float(values.sum())
+        self.least, self.most = float(values.min(initial=self.least)), float(values.max(initial=self.most))
+        if len(values) and not self.quartiles:
+            lower, median, upper = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
+            self.quartiles = [lower, median, upper] if lower < upper else []
+
+    def facts(self) -> dict[str, Any]:
+        if self.quartiles:
+            lower, median, upper = self.quartiles
+            low, high = lower - FENCE * (upper - lower), upper + FENCE * (upper - lower)
+            if (farthest := max(low - self.least, self.most - high)) > STRAY * (upper - lower):
+                return {"mean": median, "fences": [low, high, farthest]}
+        return {"mean": self.total / self.count}
 
 
 def _categories(batch: Batch, name: str) -> pa.Array:

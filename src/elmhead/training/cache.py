@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from elmhead.head.storage import replacing
 
-VERSION = 1  # raise it when the same settings would give other weights, inputs or features
+VERSION = 2  # raise it when the same settings would give other weights, inputs or features
 RESIDENT_BYTES = 2**25  # of a larger array, pages are given back as they are read
 
 

@@ -40,13 +40,8 @@ class _Estimator(BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Start afresh. As scikit-learn asks, weights such as 1, 2 and 3 count as that many rows."""
         head = self._new_head()
-        X, y = self._rows(X, y, first=True)
-        # Larger weights are seldom counts, and taking them for repeats would make the automatic ridge too small.
-        weights = set() if sample_weight is None else set(np.unique(np.asarray(sample_weight, float)))
-        repeats = 1 in weights and weights <= set(range(6))
-        self.head_ = head.fit(X, y, sample_weight, repeats=repeats)
+        self.head_ = head.fit(*self._rows(X, y, first=True), sample_weight)
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -97,7 +97,7 @@ def test_arrays_stream_from_an_npz(save, order, tmp_path):
 @given(sizes=st.lists(st.integers(1, 60), min_size=2, max_size=8), seed=st.integers(0, 9))
 def test_splits_are_stratified_and_disjoint_and_train_has_every_class(sizes, seed):
     labels = np.repeat(np.arange(len(sizes)), sizes)
-    dataset = split("", {"train": (Items("arrays", labels), labels)}, "classification", 0.1, 0.2, seed)
+    dataset = split("", {"train": (Items("arrays", labels), labels)}, "classification", 0.1, 0.2, [seed])
     assert sorted([*dataset.train, *dataset.val, *dataset.test]) == list(range(len(labels)))
     assert len(dataset.classes) == len(sizes)
     assert np.abs(np.bincount(labels[dataset.test], minlength=len(sizes)) - 0.2 * np.array(sizes)).max() <= 2.5

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from reference import assert_batch, blobs, stream
@@ -169,3 +170,24 @@ def test_threads_that_read_at_once_add_the_new_rows_once(chunk):
             for scores in list(pool.map(read, range(4))):
                 np.testing.assert_allclose(scores, head(x[:1]), atol=1e-10)
     assert_batch(head, x, y)
+
+
+def test_threads_may_learn_and_read_at_once():
+    x, y = blobs(3000)
+    head = OSELM(60).partial_fit(x[:20], y[:20])
+    with ThreadPoolExecutor(4) as pool:
+        list(
+            pool.map(lambda i: head.partial_fit(x[i : i + 20], y[i : i + 20]).predict_proba(x[:2]), range(20, 3000, 20))
+        )
+    assert_batch(head, x, y)
+
+
+def test_a_tables_columns_are_matched_by_name(tmp_path):
+    table = pd.DataFrame(X).add_prefix("c")
+    mixed = table[table.columns[::-1]]
+    head = through_a_file(OSELM(30).partial_fit(table[:10], Y[:10]), tmp_path / "head").partial_fit(mixed[10:], Y[10:])
+    assert_batch(head, X, Y)
+    for same in (mixed, table.rename(columns={"c0": "first"})):
+        np.testing.assert_allclose(head(same), head(X), atol=1e-12)
+    with pytest.raises(ValueError, match="no column 'c0'"):
+        head(mixed.rename(columns={"c0": "first"}))

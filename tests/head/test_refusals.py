@@ -85,3 +85,12 @@ def test_calibrating_again_cannot_lose_rows():
     assert OSELM(10).partial_fit(X[:50], Y[:50]).calibrate(X).rows_seen == 50
     with pytest.raises(ValueError, match="no longer holds"):
         OSELM(10).partial_fit(X, Y).calibrate(X)
+
+
+def test_a_target_that_rounded_the_others_away_cannot_be_forgotten():
+    x, _ = blobs(100)
+    y = np.where(np.arange(100) == 90, 1e12, x[:, 0])
+    head = OSELM(20, task="regression").fit(x, y)
+    with pytest.raises(ValueError, match="rounded the others away"):
+        head.forget(x[90:], y[90:])
+    assert head.rows_seen == 100

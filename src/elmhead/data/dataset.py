@@ -84,7 +84,7 @@ def encoded(source: Source, encoder: Encoder, rows: np.ndarray | None = None) ->
 
 
 def split(
-    name: str, parts: dict[str, tuple[Source, np.ndarray]], task: str, val: float, test: float, seed: int
+    name: str, parts: dict[str, tuple[Source, np.ndarray]], task: str, val: float, test: float, seed: list[int]
 ) -> Dataset:
     """Join the given `parts`, and take the splits that they lack from the one named train."""
     for key, fraction in (("val_fraction", val), ("test_fraction", test)):

@@ -71,7 +71,9 @@ def read(request: Request, seed: int, downloads: Path, takes: tuple[str, ...]) -
     else:
         parts = dict(archives.cifar(name, request.path or downloads))
     title = str(request.path) if name in ("folder", "table", "arrays") else name
-    dataset = split(title, parts, task, request.val_fraction, request.test_fraction, seed)
+    # Made-up numbers often come from default_rng(0) as well, and the split must not follow their first column.
+    stream = [seed, int(name in ("table", "arrays"))]
+    dataset = split(title, parts, task, request.val_fraction, request.test_fraction, stream)
     dataset.options, dataset.columns = options, columns
     return dataset
 

@@ -4,6 +4,7 @@ import math
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,6 +38,8 @@ class HiddenLayer:
     bias: Tensor  # (S,) float64
     links: Tensor  # the columns of Z that are passed straight on, ahead of the nodes
     safe_norm: float = 0.0  # no input of a smaller norm has a value that is too far
+    variety: float = 1.0  # two independent rows are equal with a chance of one in this
+    names: list[str] | None = None  # of the inputs, if they came as a table
     _cast: dict[torch.dtype, tuple[Tensor, ...]] = field(default_factory=dict, init=False, repr=False)
     _packed: Tensor | None = field(default=None, init=False, repr=False)  # the weights, as oneDNN likes them
 
@@ -60,8 +63,14 @@ class HiddenLayer:
         )
         links = np.arange(inputs if settings.direct else 0)
         tensors = (torch.as_tensor(a, device=x.device) for a in (mean, 1 / spread, *nodes, links))
+        parts: dict[str, Any] = dict(zip(TENSORS, tensors, strict=True))
         safe_norm = float((FARTHEST * spread - np.abs(mean)).min())
-        return cls(settings.activation, **dict(zip(TENSORS, tensors, strict=True)), safe_norm=safe_norm)
+        return cls(
+            settings.activation,
+            **parts,
+            safe_norm=safe_norm,
+            variety=_variety(sample),
+        )
 
     @property
     def inputs(self) -> int:
@@ -157,6 +166,12 @@ def _centre_and_spread(x: np.ndarray, weight: np.ndarray | None) -> tuple[np.nda
     spreads = np.maximum(np.abs(mean), np.median(spread))
     spreads[varies] = spread
     return mean, spreads
+
+
+def _variety(shuffled: np.ndarray) -> float:
+    """One over the chance that two rows are equal, if their features were independent. At most 1e15."""
+    ties = (np.count_nonzero(shuffled[1:] == shuffled[:-1], axis=0) + 1) / len(shuffled)
+    return math.exp(min(-np.log(ties).sum(), 34.5))
 
 
 def _draw_nodes(settings: Settings, inputs: int, anchors: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

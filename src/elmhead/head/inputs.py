@@ -45,10 +45,11 @@ def checked(x: Tensor, y: Any, weight: Any, known: Targets, layer: HiddenLayer |
     return targets, chunk
 
 
-def as_features(x: Any, width: int | None) -> Tensor:
-    """`x` as a (rows, features) tensor of float32 or float64, without a copy where it already is one."""
+def as_features(x: Any, layer: HiddenLayer | None) -> Tensor:
+    """`x` as `layer` takes it: (rows, features) of float32 or float64, without a copy where it already is one."""
     if not isinstance(x, Tensor):
-        x = _from_array(x)
+        x = _from_array(_in_order(x, layer.names) if layer and layer.names else x)
+    width = layer.inputs if layer else None
     if x.ndim < 2:
         raise ValueError(
             f"x must be (rows, features); got shape {tuple(x.shape)}. "
@@ -65,6 +66,23 @@ def as_features(x: Any, width: int | None) -> Tensor:
     if x.is_complex():
         raise ValueError("x holds complex numbers.")
     return x.float() if x.element_size() <= 2 else x.double()
+
+
+def column_names(x: Any) -> list[str] | None:
+    """A DataFrame's, if they are text and distinct."""
+    names = list(getattr(x, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) and len(set(names)) == len(names) else None
+
+
+def _in_order(x: Any, names: list[str]) -> Any:
+    given = column_names(x)
+    if given is None or given == names:
+        return x
+    if missing := set(names) - set(given):
+        if len(missing) + sum(a == b for a, b in zip(names, given, strict=False)) == len(names):
+            return x  # only renamed
+        raise ValueError(f"x has no column {min(missing)!r}, and its other columns have moved.")
+    return x[names] if len(given) == len(names) else x
 
 
 def _from_array(x: Any) -> Tensor:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from elmhead.head.sums import Sums
 from elmhead.head.targets import Targets
 
 WARM_UP = 512  # a bare stream is calibrated on its first rows, this many
+LAYER_FACTS = ("safe_norm", "variety", "names")
 
 
 class Learner:
@@ -86,20 +88,22 @@ class Learner:
             self.retarget(targets)
         if not sums.rows and targets.task == "regression" and settings.intercept:
             sums.shift(chunk.y[0])
-        t, weight = targets.columns(chunk.y), chunk.weight
-        if self.class_weights and targets.classes is not None:
-            known = self.class_weights  # a config file cannot tell the label 1 from "1"
-            known = {str(label): value for label, value in known.items()} | known
-            by_class = np.array([known.get(c, known.get(str(c), 1.0)) for c in targets.classes.tolist()])[t]
-            weight = by_class if weight is None else weight * by_class
-        whole = Chunk(chunk.x, t, weight)
-        blocks = [whole] if len(t) <= STEP else (whole.take(slice(i, i + STEP)) for i in range(0, len(t), STEP))
-        for x, t, weight in blocks:
+        parts = (chunk.take(slice(i, i + STEP)) for i in range(0, len(chunk.y), STEP))
+        for x, y, weight in [chunk] if len(chunk.y) <= STEP else parts:
             if settings.solver == "recursive" and sums.rows:  # leave a current beta for Eq. 10 to start from
-                if sums.block.rows + len(t) > STEP:
+                if sums.block.rows + len(y) > STEP:
                     sums.flush()
                 self.readout.solve()
-            sums.add(x, t, weight, settings.forgetting)
+            t = targets.columns(y)
+            sums.add(x, t, self._weighed(t, weight) if self.class_weights else weight, settings.forgetting)
+            sums.copies.add(x, y)
+
+    def _weighed(self, t: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+        assert self.targets.classes is not None
+        known = self.class_weights  # a config file cannot tell the label 1 from "1"
+        known = {str(label): value for label, value in known.items()} | known
+        by_class = np.array([known.get(c, known.get(str(c), 1.0)) for c in self.targets.classes.tolist()])[t]
+        return by_class if weight is None else weight * by_class
 
     def retarget(self, targets: Targets) -> None:
         """Give the sums one output for each of these classes."""
@@ -156,6 +160,8 @@ class Learner:
         else:
             self.readout.drop_factor()
             self._require_learned(gone.sums)
+            if ((sums.squares - gone.sums.squares < 1e-14 * sums.squares) & (sums.support > gone.sums.support)).any():
+                raise ValueError("These rows' targets are so large that they rounded the others away; fit afresh.")
             sums.absorb(gone.sums, -1)
             if exclusive:
                 self.retarget(Targets("classification", classes[sums.support > 0]))
@@ -196,7 +202,7 @@ def to_tensors(settings: Settings, learner: Learner | None) -> dict[str, Tensor]
         classes = None if targets.classes is None else [targets.classes.tolist(), targets.classes.dtype.str]
         facts |= {"task": targets.task, "classes": classes, "flat": targets.flat, "pinned": learner.pinned}
         facts |= {"class_weights": list(learner.class_weights.items()), "sharpening": learner.sharpening}
-        facts["safe_norm"] = learner.layer.safe_norm
+        facts |= {name: getattr(learner.layer, name) for name in LAYER_FACTS}
         if learner.held:
             tensors["held.x"], y, weight = join(learner.held)
             tensors["held.weight"], facts["held"] = torch.tensor(weight), y.tolist()
@@ -208,8 +214,9 @@ def from_tensors(tensors: dict[str, Tensor], device: torch.device) -> tuple[Sett
     settings = Settings(**facts["settings"])
     if "sums" not in facts:
         return settings, None
-    parts = {name: tensor.to(device, copy=True) for name, tensor in under("layer.", tensors).items()}
-    learner = Learner(settings, HiddenLayer(settings.activation, **parts, safe_norm=facts["safe_norm"]))
+    parts: dict[str, Any] = {name: tensor.to(device, copy=True) for name, tensor in under("layer.", tensors).items()}
+    parts |= {name: facts[name] for name in LAYER_FACTS if name in facts}
+    learner = Learner(settings, HiddenLayer(settings.activation, **parts))
     learner.sums.restore(under("sums.", tensors), facts["sums"])
     learner.readout.restore(under("readout.", tensors), facts["readout"])
     classes = np.array(*facts["classes"]) if facts["classes"] else None

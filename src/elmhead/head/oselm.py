@@ -1,26 +1,26 @@
 """`OSELM`: the head as users call it."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from elmhead.head import confidence, selection, storage
+from elmhead.head import confidence, selection
 from elmhead.head.block import STEP
 from elmhead.head.distributed import add_across_processes
 from elmhead.head.hidden import HiddenLayer
-from elmhead.head.inputs import LARGEST, Chunk, as_features, checked, join, refuse_unusable, to_host
-from elmhead.head.learner import Learner, from_tensors, to_tensors
+from elmhead.head.inputs import LARGEST, Chunk, as_features, checked, column_names, join, refuse_unusable, to_host
+from elmhead.head.learner import Learner
+from elmhead.head.module import HeadModule, reads, writes
 from elmhead.head.settings import Settings, require_memory
 from elmhead.head.solvers import Factor
 from elmhead.head.targets import Targets
 
 
-class OSELM(nn.Module):
+class OSELM(HeadModule):
     """An online sequential extreme learning machine: random, fixed hidden nodes and a least-squares readout.
 
     After any sequence of chunks, the head equals `Ridge(alpha=head.ridge_)` fitted in float64 on
@@ -62,12 +62,10 @@ class OSELM(nn.Module):
             hidden, activation, ridge, solver, task, seed, forgetting, class_weight, direct, init, scale, intercept
         )
         require_memory(self.settings.hidden, 0, torch.device("cpu"))
-        self._learner: Learner | None = None
-        self._device: torch.device | None = None  # the first features' device, until `to` says otherwise
 
     # Learning
 
-    @torch.inference_mode()
+    @writes
     def calibrate(self, x: Any, labels: Any = None) -> Self:
         """Fix the hidden layer from a sample of inputs, for good: `fit` keeps it too.
 
@@ -76,11 +74,12 @@ class OSELM(nn.Module):
         old = self._learner
         if old and old.sums.rows and not old.held:
             raise ValueError("This head has learned rows that it no longer holds; calibrate a new head instead.")
-        x = self._features(x, old.layer.inputs if old and old.held else None)
-        if not len(x):
+        old = old if old and old.held else None
+        sample = self._features(x, old)
+        if not len(sample):
             raise ValueError("Calibration needs at least one row.")
-        refuse_unusable(x)
-        learner = Learner.calibrated(self.settings, x)
+        refuse_unusable(sample)
+        learner = _named(Learner.calibrated(self.settings, sample), old, x)
         learner.pinned = True
         if labels is not None:
             learner.weigh_classes(Targets("classification").checked(to_host(labels)[0], len(labels))[1], None)
@@ -88,36 +87,33 @@ class OSELM(nn.Module):
             learner.learn(old.targets, join(old.held))
         return self._adopt(learner)
 
-    @torch.inference_mode()
-    def fit(self, x: Any, y: Any, sample_weight: Any = None, *, repeats: bool = False) -> Self:
-        """Start afresh and learn these rows. With `repeats`, a weight of 2 is evidence of two observations."""
+    @writes
+    def fit(self, x: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Start afresh and learn these rows."""
         old = self._learner if self._learner and self._learner.pinned else None
         targets, chunk = self._chunk(old, Targets(self.settings.task), x, y, sample_weight)
         if not len(chunk.y):
             raise ValueError("There is nothing to fit: no rows, or all sample weights are zero.")
-        learner = old.spawn() if old else Learner.calibrated(self.settings, chunk.x, chunk.weight)
+        learner = old.spawn() if old else _named(Learner.calibrated(self.settings, chunk.x, chunk.weight), None, x)
         learner.weigh_classes(chunk.y, chunk.weight)
         learner.learn(targets, chunk)
-        if repeats and chunk.weight is not None:
-            learner.sums.evidence *= max(float(chunk.weight.mean()), 1)
         learner.readout.reset()
         learner.readout.solve()
         return self._adopt(learner)
 
+    @writes
     def partial_fit(self, x: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn one more chunk, of any size, which may bring new classes."""
-        learner = self._learner
-        with torch.inference_mode():
-            known = learner.targets if learner else Targets(self.settings.task)
-            targets, chunk = self._chunk(learner, known, x, y, sample_weight)
-            if not len(chunk.y):
-                return self
-            if learner and learner.held is None:
-                learner.learn(targets, chunk)
-                return self
-            return self._adopt(Learner.warming_up(self.settings, learner, targets, chunk))
+        old = self._learner
+        targets, chunk = self._chunk(old, old.targets if old else Targets(self.settings.task), x, y, sample_weight)
+        if not len(chunk.y):
+            return self
+        if old and old.held is None:
+            old.learn(targets, chunk)
+            return self
+        return self._adopt(_named(Learner.warming_up(self.settings, old, targets, chunk), old, x))
 
-    @torch.inference_mode()
+    @writes
     def forget(self, x: Any, y: Any, sample_weight: Any = None) -> Self:
         """Remove rows that were learned, with the weights they had. A class leaves with its last row."""
         learner = self._fitted()
@@ -131,24 +127,25 @@ class OSELM(nn.Module):
             learner.forget(chunk)
         return self
 
+    @writes
     def spawn(self) -> "OSELM":
         """An empty head with this one's settings and hidden layer, to train apart and `merge` later."""
-        with torch.inference_mode():
-            return self._sibling(self._calibrated().spawn())
+        return self._sibling(self._calibrated().spawn())
 
-    @torch.inference_mode()
+    @writes
     def merge(self, other: "OSELM") -> Self:
         """Add the rows of `other`, which must share this head's hidden layer, and is left as it is."""
         self._calibrated().merge(other._calibrated())
         return self
 
-    @torch.inference_mode()
+    @writes
     def all_reduced(self) -> "OSELM":
         """A new head with the rows of every torch.distributed process, all of which must call this."""
         learner = self._calibrated().copy()
         add_across_processes(learner)
         return self._sibling(learner)
 
+    @reads
     def choose_ridge(self) -> Self:
         """Choose an automatic ridge afresh on all rows seen, as `fit` does."""
         readout = self._fitted().readout
@@ -158,6 +155,7 @@ class OSELM(nn.Module):
 
     # Reading
 
+    @reads
     def forward(self, x: Any) -> Tensor:
         """(rows, outputs) float64 scores; the columns follow `classes_`. A 1-D regression target gives (rows,)."""
         learner = self._fitted()
@@ -170,6 +168,7 @@ class OSELM(nn.Module):
         """H, (rows, width) float64: the direct links, if any, then the nodes."""
         return self._blockwise(x, lambda h: h)
 
+    @reads
     def predict(self, x: Any) -> Any:
         """Labels, a 0/1 matrix or numbers: a tensor for a tensor (unless the labels are text), else an array."""
         scores, task = self.forward(x), self.task
@@ -180,10 +179,12 @@ class OSELM(nn.Module):
             torch.from_numpy(labels).to(scores.device) if isinstance(x, Tensor) and labels.dtype.kind != "U" else labels
         )
 
+    @reads
     def predict_proba(self, x: Any) -> Any:
         """Calibrated probabilities, (rows, classes)."""
         return _like(x, self.link()(self.forward(x)))
 
+    @reads
     def link(self) -> confidence.Link:
         """The map from scores to probabilities."""
         learner = self._fitted()
@@ -192,6 +193,7 @@ class OSELM(nn.Module):
         found, independent = learner.readout.estimate(), self.task == "multilabel"
         return confidence.Link.of(found, learner.layer.inputs, independent, learner.sharpening)
 
+    @reads
     def tune_probabilities(self, x: Any, y: Any) -> Self:
         """Refine the probabilities on held-out rows. Worth doing when the backbone was trained on the head's rows."""
         learner, scores = self._fitted(), self.forward(x).detach().cpu()
@@ -202,6 +204,7 @@ class OSELM(nn.Module):
         learner.sharpening = self.link().best_sharpening(scores[known], truth[known])
         return self
 
+    @reads
     def predict_interval(self, x: Any, coverage: float = 0.9) -> tuple[Any, Any]:
         """Lower and upper bounds that a new row's target falls between with probability `coverage`."""
         learner = self._fitted()
@@ -233,6 +236,7 @@ class OSELM(nn.Module):
         return self._learner.sums.rows if self._learner else 0
 
     @property
+    @reads
     def ridge_(self) -> float:
         """The penalty in use: the one asked for, unless that is "auto" or leaves the sums singular."""
         learner = self._fitted()
@@ -245,18 +249,20 @@ class OSELM(nn.Module):
         return self._calibrated().layer
 
     @property
+    @reads
     def coef_(self) -> Tensor:
         """(outputs, width), as in scikit-learn."""
         return self._fitted().readout.beta()[1:].T.clone()
 
     @property
+    @reads
     def intercept_(self) -> Tensor:
         learner = self._fitted()
         return learner.readout.beta()[0] + torch.tensor(learner.sums.offset, device=self._device)
 
     # Choosing S, and knowing what H is worth
 
-    @torch.inference_mode()
+    @writes
     def diagnostics(self, exact: bool = True) -> dict[str, float]:
         """H's numerical `rank`, as far as H'H resolves it, and its effective `degrees_of_freedom` at `ridge_`.
 
@@ -269,7 +275,7 @@ class OSELM(nn.Module):
         factor = learner.readout.factor()
         return selection.diagnostics(factor.problem, factor.ridge)
 
-    @torch.inference_mode()
+    @writes
     def path(self, hidden: Iterable[int], ridge: Iterable[float]) -> np.ndarray:
         """Cross-validated error of the first S nodes at each ridge, (sizes, ridges), as a share of the variance."""
         learner, ridges = self._fitted(), list(ridge)
@@ -281,13 +287,13 @@ class OSELM(nn.Module):
             errors.append([one.unexplained(learner.readout.pooled) * one.inflation() for one in found])
         return np.array(errors)
 
-    @torch.inference_mode()
+    @writes
     def truncate(self, hidden: int) -> Self:
         """Keep the first `hidden` nodes, which gives the head that this S would have learned."""
         self._fitted().keep(torch.arange(self._columns(hidden), device=self._device))
         return self
 
-    @torch.inference_mode()
+    @writes
     def prune(self, n: int) -> Self:
         """Keep the `n` most useful columns of H (nodes and direct links). The head goes on learning with them."""
         learner = self._fitted()
@@ -298,69 +304,9 @@ class OSELM(nn.Module):
         learner.keep(selection.most_useful(factor.problem, factor.ridge, n, learner.readout.pooled))
         return self
 
-    # Storage, and being a torch module
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        storage.write(path, "head", self.state_dict(), {})
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        head = cls(1)
-        with storage.reading(path, "head") as (tensors, _):
-            head.load_state_dict(tensors)
-        return head
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        with torch.inference_mode():
-            destination.update(storage.prefixed(prefix, to_tensors(self.settings, self._learner)))
-
-    def _load_from_state_dict(self, state: Any, prefix: str, _: Any, strict: bool, missing: Any, *rest: Any) -> None:  # type: ignore[override]
-        if prefix + "facts" not in state:
-            missing.append(prefix + "facts")
-            return
-        with torch.inference_mode():
-            device = self._device or state.get(prefix + "sums.gram", state[prefix + "facts"]).device
-            self.settings, self._learner = from_tensors(storage.under(prefix, state), device)
-        self._device = device if self._learner else self._device
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_learner": self.state_dict()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_learner": None})
-        self.load_state_dict(state["_learner"])
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Follow moves between devices, and ignore casts. The state is not in buffers, which DDP would overwrite."""
-        device = fn(torch.empty(0, device=self._device)).device
-        device = torch.device("cpu") if device.type == "mps" else device  # no float64 there
-        if device != (self._device or torch.device("cpu")):
-            if self._learner:
-                with torch.inference_mode():
-                    self._learner.move(device)
-            self._device = device
-        return self
-
     def extra_repr(self) -> str:
         defaults = asdict(OSELM().settings) | {"hidden": None}
         return ", ".join(f"{k}={v!r}" for k, v in asdict(self.settings).items() if v != defaults[k])
-
-    # Checks
-
-    def _calibrated(self) -> Learner:
-        if self._learner is None:
-            raise ValueError("This head has no hidden layer yet; call calibrate, fit or partial_fit first.")
-        return self._learner
-
-    def _fitted(self) -> Learner:
-        if self._learner is None or not self._learner.sums.rows:
-            raise ValueError("This head has learned no rows yet; call fit or partial_fit first.")
-        return self._learner
-
-    def _adopt(self, learner: Learner) -> Self:
-        if learner is not self._learner:
-            self._learner, self.settings, self._device = learner, learner.settings, learner.layer.mean.device
-        return self
 
     def _sibling(self, learner: Learner) -> "OSELM":
         return OSELM(**asdict(learner.settings))._adopt(learner)
@@ -371,12 +317,12 @@ class OSELM(nn.Module):
             raise ValueError(f"hidden must be from 1 to {len(layer.weight)}; got {nodes}.")
         return len(layer.links) + nodes
 
-    def _features(self, x: Any, width: int | None) -> Tensor:
-        x = as_features(x, width)
+    def _features(self, x: Any, learner: Learner | None) -> Tensor:
+        x = as_features(x, learner.layer if learner else None)
         return x if self._device is None or x.device == self._device else x.to(self._device)
 
     def _chunk(self, learner: Learner | None, known: Targets, x: Any, y: Any, weight: Any) -> tuple[Targets, Chunk]:
-        x = self._features(x, learner.layer.inputs if learner else None)
+        x = self._features(x, learner)
         targets, chunk = checked(x, y, weight, known, learner.layer if learner and learner.held is None else None)
         if self.settings.class_weight and targets.task != "classification":
             raise ValueError("class_weight needs one label a row.")
@@ -384,7 +330,7 @@ class OSELM(nn.Module):
 
     def _blockwise(self, x: Any, read: Callable[[Tensor], Tensor]) -> Tensor:
         layer = self._calibrated().layer
-        x = as_features(x, layer.inputs)
+        x = as_features(x, layer)
         if (home := x.device) != self._device:
             return self._blockwise(x.to(self._device), read).to(home)
         if not torch.linalg.vector_norm(x).item() <= LARGEST:
@@ -392,6 +338,12 @@ class OSELM(nn.Module):
         if x.shape[0] <= STEP:
             return read(layer(x).double())
         return torch.cat([read(layer(block).double()) for block in x.split(STEP)])
+
+
+def _named(learner: Learner, earlier: Learner | None, x: Any) -> Learner:
+    """A new layer keeps the column names of the first table that the head saw."""
+    learner.layer.names = earlier.layer.names if earlier else column_names(x)
+    return learner
 
 
 def _like(x: Any, result: Tensor) -> Any:

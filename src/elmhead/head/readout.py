@@ -1,6 +1,5 @@
 """Keeps beta in step with the sums, by whichever form of the update is cheaper, and only when it is read."""
 
-import threading
 from typing import Any
 
 import torch
@@ -24,7 +23,6 @@ class Readout:
         self._factor: Factor | None = None
         self._estimate: Estimate | None = None
         self._solved = (-1, 0)  # the sums' version and waiting rows that beta stands for
-        self._solving = threading.Lock()  # several threads may read at once, and only one may add the new rows
 
     @property
     def current(self) -> bool:
@@ -41,9 +39,7 @@ class Readout:
 
     def _catch_up(self, h: Tensor | None) -> Tensor | None:
         """Take in the rows that beta lacks. Returns the scores of `h` if they came along the way."""
-        with self._solving, torch.inference_mode():
-            if self.current:
-                return None
+        with torch.inference_mode():
             sums, factor, scores = self.sums, self._recursable(), None
             done, self._solved = self._solved[1], (-1, 0)  # if this is interrupted, the next read starts from the sums
             if factor and h is not None and factor.spares_beta(h):
@@ -67,9 +63,8 @@ class Readout:
     def factor(self) -> Factor:
         self.solve()
         if self._factor is None:  # beta came from a file
-            with self._solving, torch.inference_mode():
-                if self._factor is None:
-                    self._refactor()
+            with torch.inference_mode():
+                self._refactor()
         assert self._factor is not None
         return self._factor
 

@@ -14,8 +14,8 @@ from elmhead.head.sums import Problem
 
 PROBES = 32  # random vectors behind the estimate of the degrees of freedom; up to 4 times as many nodes are exact
 CAUTION = 1.1  # each degree of freedom is charged this many rows; plain GCV (1) can collapse onto interpolation
-# Repeated rows look to GCV like noise-free data, and interpolating about S distinct rows is ruinous. So a share of the
-# nodes' freedom, RESERVE * S / rows, always stays unused.
+# Rows that are nearly copies look to GCV like noise-free data, and interpolating about S rows is ruinous. So a share of
+# the nodes' freedom, RESERVE * S / rows, always stays unused.
 RESERVE = 0.4
 SMALLEST = 1e-7  # the lowest automatic ridge, as a share of a node's mean sum of squares
 

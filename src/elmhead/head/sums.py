@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from elmhead.head.block import BLOCK, Block, beside
+from elmhead.head.copies import Copies
 from elmhead.head.cores import uninterrupted
 from elmhead.head.hidden import HiddenLayer
 from elmhead.head.products import add_products
@@ -49,6 +50,7 @@ class Sums:
         self.rows = self.turnover = 0  # turnover counts removed rows too
         self.mass = self.evidence = 0.0
         self.growth = 1.0
+        self.copies = Copies(layer)
         self.version = 0  # changes with gram and cross
         self.block = Block(layer, 0, intercept)  # rows that count as learned, and are not yet in the sums
 
@@ -132,6 +134,7 @@ class Sums:
             setattr(self, name, getattr(self, name) + factor * getattr(other, name))
         for name in ("support", "rows", "evidence"):
             setattr(self, name, getattr(self, name) + sign * getattr(other, name))
+        self.copies.absorb([other.copies.counts()], sign)
         self.turnover += other.rows
         self.version += 1
 
@@ -160,13 +163,14 @@ class Sums:
             cross, squares, totals = cross * beside(self.gram, boost), squares * boost, totals * boost
             lift = beside(self.gram, (boost - 1) / (masses * boost**2))
         variation = np.maximum(squares - totals**2 / self.mass, 0)
-        return Problem(self.gram, cross, squares, variation, self.mass, self.evidence, self.intercept, lift)
+        evidence = min(self.evidence, self.copies.distinct())
+        return Problem(self.gram, cross, squares, variation, self.mass, evidence, self.intercept, lift)
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         self.flush()
         tensors = {"gram": torch.cat([row[: i + 1] for i, row in enumerate(self.gram)]), "cross": self.cross.clone()}
         tensors |= {name: torch.from_numpy(getattr(self, name).copy()) for name in TALLIES}
-        return tensors, {name: getattr(self, name) for name in COUNTERS}
+        return tensors | {"copies": self.copies.state()}, {name: getattr(self, name) for name in COUNTERS}
 
     def restore(self, tensors: dict[str, Tensor], counters: dict[str, Any]) -> None:
         lower = torch.ones_like(self.gram, dtype=torch.bool).tril_()
@@ -177,3 +181,5 @@ class Sums:
             getattr(self, name)[:] = tensors[name].cpu().numpy()
         for name in COUNTERS:
             setattr(self, name, counters[name])
+        if self.rows:
+            self.copies.restore(tensors.get("copies"))

@@ -1,4 +1,5 @@
 import csv
+from datetime import date, datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from elmhead.data import dates
 from elmhead.data.readers import Request, read
 from elmhead.data.tables import Table
 
@@ -135,3 +137,42 @@ def test_a_stray_value_leaves_its_column_its_detail_and_loses_nothing(stray, tmp
     assert within.std() < 2 * np.delete(within, 7).std()
     assert (np.flatnonzero(missing).tolist(), np.flatnonzero(excess).tolist()) == ([3], [7])
     assert load(write(tmp_path / "clean.csv"), **whole)[0].shape[1] == found.shape[1] - 1
+
+
+def with_dates(path, cells):
+    return write(path, [[cell, "ab"[i % 2]] for i, cell in enumerate(cells)], ["day", "code"])
+
+
+@given(
+    moments=st.lists(st.datetimes(datetime(1990, 1, 1), datetime(2040, 1, 1)), max_size=6),
+    day=st.sampled_from(["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d-%b-%Y", "%B %d, %Y"]),
+    time=st.sampled_from(["", " %H:%M", " %I:%M %p", " %H:%M:00+00:00"]),
+)
+def test_dates_survive_any_notation(moments, day, time, tmp_path_factory):
+    moments = [m.replace(second=0, microsecond=0) for m in (datetime(2026, 1, 31), datetime(2026, 2, 3), *moments)]
+    path = with_dates(tmp_path_factory.mktemp("t") / "t.csv", [m.strftime(day + time) for m in moments] + ["N/A"])
+    expected = np.array([(m - datetime(1970, 1, 1)) / timedelta(1) for m in moments])
+    found = dates.days(next(Table(path).batches(100)), "day", None)
+    np.testing.assert_allclose(found, [*(expected if time else np.floor(expected)), np.nan], rtol=1e-12)
+
+
+def test_later_dates_are_read_in_the_order_that_training_showed(tmp_path):
+    x, _, encoder = load(with_dates(tmp_path / "t.csv", [f"{day}/01/1970" for day in range(1, 31)]))
+    assert x[:, 0].tolist() == list(range(30))
+    for later in (["01/02/1970"], ["1970-02-01"], ["02/01/1970", "02/13/1970"], [date(1970, 2, 1)]):
+        assert encoder(next(Table({"day": later}).batches(9)))[0].tolist() == [31]
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        (["01/02/2026"] * 8, "row 1, column 'day': '01/02/2026' could have its day or its month first"),
+        (["13/02/2026", "02/13/2026"] * 4, "some dates have the day first, and some the month"),
+        (["2026-02-01"] * 7 + ["2026-02-30"], "'2026-02-30' is not a date"),
+        (["2026-02-01"] * 7 + ["7"], "'7' is not a date"),
+        (["unknown"] * 60 + [f"{i}.5" for i in range(40)], "'unknown' is not a number"),
+    ],
+)
+def test_cells_that_are_neither_dates_nor_numbers_are_named(cells, cause, tmp_path):
+    with pytest.raises(ValueError, match=cause):
+        load(with_dates(tmp_path / "t.csv", cells), test_fraction=0, val_fraction=0)

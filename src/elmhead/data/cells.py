@@ -63,6 +63,8 @@ class Notation:
         return cls(mark, certain=votes[mark] > 0, doubtful=not votes[mark] and delimiter == ";")
 
     def advice(self, cell: str) -> str:
+        if sign := re.search("[$€£¥%]", cell):
+            return f" (save the column without its {sign[0]})"
         if not MARKED.fullmatch(cell):
             return ""
         if self.certain:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from elmhead.data import dates
 from elmhead.data.cells import count_numbers, is_missing
 from elmhead.data.encoders import Encoder
 from elmhead.data.tables import Batch, Table, key_of
@@ -22,14 +23,14 @@ FENCE, STRAY = 3, 10  # in interquartile ranges: from a quartile to its fence, a
 
 @dataclass
 class Columns(Encoder):
-    """Numbers, with the mean where one is missing and a flag for that, and one-hot categories.
+    """Numbers and dates, with the mean where one is missing and a flag for that, and one-hot categories.
 
     One stray value would flatten the rest of its column when that is scaled. So such a column becomes two, which add up
     to it: the part within its fences, and the part beyond them.
     """
 
     kind = "table"
-    columns: list[dict[str, Any]]  # name, and either mean, flag and perhaps fences, or categories
+    columns: list[dict[str, Any]]  # name, and either mean, flag and perhaps fences and day_first, or categories
     left_out: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -43,12 +44,15 @@ class Columns(Encoder):
         numeric = [name for name in mostly_numeric(table, names) if table.position(name) not in forced]
         first = next(table.batches(BATCH, rows))
         serial = [name for name in numeric if _is_serial(first, name)]
-        numbers = {name: _Numbers() for name in numeric}
-        counts: dict[str, Counter[str]] = {name: Counter() for name in names if name not in numeric}
+        dated = [name for name in names if table.position(name) not in forced and dates.holds_dates(first, name)]
+        numbers = {name: _Numbers() for name in (*numeric, *dated)}
+        counts: dict[str, Counter[str]] = {name: Counter() for name in names if name not in numbers}
         for batch in table.batches(BATCH, rows):
             for name in numeric:
                 hint = f". If the column holds categories, add data.categorical=[{name}]"
                 numbers[name].add(batch.numbers(name, hint))
+            for name in dated:
+                numbers[name].add(dates.days(batch, name, None))
             for name, seen in counts.items():
                 found = _categories(batch, name).value_counts()
                 seen.update(dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True)))
@@ -58,6 +62,8 @@ class Columns(Encoder):
         for name in names:
             if name in numbers and numbers[name].count and name not in serial:
                 columns.append({"name": name, "flag": numbers[name].count < len(rows), **numbers[name].facts()})
+                if name in dated:
+                    columns[-1]["day_first"] = table.day_first.get(name)
             elif name in counts and set(counts[name]) != {""}:
                 common = counts[name].most_common(MAX_CATEGORIES)
                 repeated = sum(count for cell, count in common if count > 1 and cell)
@@ -77,7 +83,8 @@ class Columns(Encoder):
                 encoded[index >= 0, at + index[index >= 0]] = 1
                 at += len(column["categories"])
             else:
-                values = batch.numbers(column["name"])
+                name = column["name"]
+                values = dates.days(batch, name, column["day_first"]) if "day_first" in column else batch.numbers(name)
                 encoded[:, at] = np.where(np.isnan(values), column["mean"], values)
                 if column["flag"]:
                     encoded[:, at + 1] = np.isnan(values)
@@ -127,10 +134,18 @@ def _is_serial(batch: Batch, name: str) -> bool:
 
 
 def mostly_numeric(table: Table, names: list[str]) -> list[str]:
-    counts = np.zeros((len(names), 2), int)
+    """Columns where most cells are numbers, or where many numbers stand beside a word or two such as "unknown"."""
+    counts, varied = np.zeros((len(names), 2), int), np.zeros(len(names), bool)
     for batch in table.batches(BATCH):
-        counts += [count_numbers(batch.column(name)) for name in names]
-    return [name for name, (numbers, present) in zip(names, counts, strict=True) if 2 * numbers > present]
+        for i, name in enumerate(names):
+            numbers, present = count_numbers(batch.column(name))
+            counts[i] += numbers, present
+            if MAX_NUMBERED_CLASSES < numbers <= present / 2:
+                numbers, present = count_numbers(batch.column(name).unique())
+                varied[i] |= numbers > max(MAX_NUMBERED_CLASSES, 0.9 * present)
+    return [
+        name for name, is_numeric in zip(names, (2 * counts[:, 0] > counts[:, 1]) | varied, strict=True) if is_numeric
+    ]
 
 
 def input_names(table: Table, target: str, ignore: Sequence[str]) -> list[str]:

@@ -79,6 +79,7 @@ class Table(Source):
         else:
             self.delimiter, self._skip, header, sample = _layout(source, expect)
         self.notation = Notation.of(sample, self.delimiter, decimal)
+        self.day_first: dict[str, bool | None] = {}  # for each column of dates that has been read
         self._width = len(header)
         named = [(i, name.strip()) for i, name in enumerate(header) if key_of(name) and "__index_level_" not in name]
         self.columns = [name for _, name in named]  # a column without a name is a row index

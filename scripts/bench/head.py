@@ -5,15 +5,18 @@ import io
 import os
 import time
 import warnings
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from bench.contenders import OURS, PEERS
-from bench.isolate import best_time, isolated, peak_megabytes
+from bench.isolate import best_time, isolated, peak_megabytes, process
 from markdown_table import table
 
 PATIENCE = 1.0  # seconds; a slower peer's remaining chunks are extrapolated, as each costs the same
+ROUNDS = 4
 FIRST = 1000  # rows in every stream's first chunk, since pyoselm needs S of them
 
 
@@ -44,7 +47,12 @@ TARGETS = [
     Work(10_000, 1, True),
     Work(10_000, 1000, False, 4000, 100),
 ]
-OTHERS = [Work(100_000, 250, False, 150, 3, 20), Work(12_000, 100, True, 1500, 37, 768), Work(50_000, 1)]
+OTHERS = [
+    Work(100_000, 250, False, 150, 3, 20),
+    Work(12_000, 100, True, 1500, 37, 768),
+    Work(50_000, 1),
+    Work(50_000, 2000, False, 3000, 50),
+]
 
 
 def rows_of(work, seed=0):
@@ -78,26 +86,45 @@ def stream(contender, work, x, t, patience):
     return time.perf_counter() - start + skipped, scores
 
 
-def contend(name, works, dtype, device):
+@lru_cache(maxsize=1)
+def entered(name, work, dtype, device):
+    """A contender, its form of the data, and the held-out labels."""
     warnings.simplefilter("ignore")
-    results = []
-    for work in works:
-        contender, (x, y) = (PEERS | OURS)[name](work, dtype, device), rows_of(work)
-        data = contender.prepare(x, np.eye(work.classes)[y] if contender.one_hot else y)
-        patience = np.inf if name in OURS and name != "Eq. 10 loop" else PATIENCE
+    contender, (x, y) = (PEERS | OURS)[name](work, dtype, device), rows_of(work)
+    contender.start()  # imports
+    return contender, contender.prepare(x, np.eye(work.classes)[y] if contender.one_hot else y), y[work.rows :]
+
+
+def contend(name, work, dtype, device):
+    """The best of up to three streams, in seconds."""
+    patience = np.inf if name in OURS and name != "Eq. 10 loop" else PATIENCE
+    with contextlib.redirect_stdout(io.StringIO()):
+        contender, data, held_out = entered(name, work, dtype, device)
         runs, began = [], time.perf_counter()
-        with contextlib.redirect_stdout(io.StringIO()):
-            contender.start()  # imports
-            while not runs or (len(runs) < 5 and time.perf_counter() - began < 2.5):
-                runs.append(stream(contender, work, *data, patience))
-        scores = runs[-1][1]
-        # A stream that was cut short may stop near S rows, where a small ridge predicts badly.
-        if scores is not None and np.mean(scores.argmax(1) == y[work.rows :]) < 1.5 / work.classes:
-            print(f"{name} in {dtype} does no better than chance on {work}.", flush=True)
-        results.append((min(seconds for seconds, _ in runs), contender.head if name == "elmhead" else None))
-    # Last, as NumPy's threads would disturb the timing.
-    pairs = zip(works, results, strict=True)
-    return [(seconds, head and contract_error(head, *rows_of(work), work.rows)) for work, (seconds, head) in pairs]
+        while len(runs) < 3 and time.perf_counter() - began < PATIENCE:
+            runs.append(stream(contender, work, *data, patience))
+    scores = runs[-1][1]
+    # A stream that was cut short may stop near S rows, where a small ridge predicts badly.
+    if scores is not None and np.mean(scores.argmax(1) == held_out) < 1.5 / work.classes:
+        print(f"{name} in {dtype} does no better than chance on {work}.", flush=True)
+    time.sleep(0.15)  # until this process's threads have stopped spinning
+    return min(seconds for seconds, _ in runs)
+
+
+def last_error(name, work, device):
+    return contract_error(entered(name, work, "float64", device)[0].head, *rows_of(work), work.rows)
+
+
+def race(calls, work, device):
+    """Each library's best time. They take turns, since a machine's speed drifts; slow peers drop out."""
+    best = dict.fromkeys(calls, np.inf)
+    for turn in range(ROUNDS):
+        fastest = min((s for (name, dtype, _), s in best.items() if name in PEERS and dtype == "float64"), default=0)
+        for (name, dtype, threads), call in calls.items():
+            so_far = best[name, dtype, threads]
+            if not turn or name in OURS or (dtype == "float64" and so_far < 1.6 * fastest):
+                best[name, dtype, threads] = min(so_far, call(contend, name, work, dtype, device))
+    return {key[:2]: min(s for other, s in best.items() if other[:2] == key[:2]) for key in best}
 
 
 def contract_error(head, x, y, rows):
@@ -116,7 +143,7 @@ def contract_error(head, x, y, rows):
 
 
 def product_rates(device):
-    """Floating-point operations a second in torch's fastest large matrix product."""
+    """Floating-point operations a second in the fastest large matrix product of torch or NumPy."""
     import torch
 
     size, rates = (8192 if device == "cuda" else 1536), {}
@@ -125,29 +152,35 @@ def product_rates(device):
         onednn = name == "float32" and device == "cpu" and torch.backends.mkldnn.is_available()
         forms = [a, a.to_mkldnn()] if onednn else [a]
         rates[name] = 2 * size**3 / min(best_time(lambda b=b: torch.nn.functional.linear(b, b), 8) for b in forms)
+    if device == "cpu":
+        a = a.numpy()
+        rates["float64"] = max(rates["float64"], 2 * size**3 / best_time(lambda: a @ a, 30))
     return rates
 
 
 def compare(device, works=(*TARGETS, *OTHERS)):
     rates = isolated(product_rates, device)
     print(f"\nProducts: {rates['float64'] / 1e9:,.0f} GFLOP/s in float64, {rates['float32'] / 1e9:,.0f} in float32.")
+    print("NumPy's BLAS:", *{pool.get("architecture") or pool["internal_api"] for pool in threadpool_info()})
 
-    def times(name, dtype="float64"):
-        counts = {1, os.cpu_count()} if name in PEERS and dtype == "float64" else [None]
-        runs = [isolated(contend, name, works, dtype, device, threads=threads) for threads in counts]
-        return [min(found, key=lambda result: result[0]) for found in zip(*runs, strict=True)]
-
-    ours = {name: times(name) for name in OURS}
-    peers = {(name, dtype): times(name, dtype) for name in PEERS for dtype in ("float64", "float32") if device == "cpu"}
+    entries = [(name, "float64", None) for name in OURS]
+    for name in (peers := PEERS if device == "cpu" else ()):
+        entries += [(name, "float64", threads) for threads in {1, os.cpu_count()}] + [(name, "float32", None)]
     own, rows = [], []
-    for i, work in enumerate(works):
-        seconds, error = ours["elmhead"][i]
-        ratios = [f"{ours[name][i][0] / seconds:.2f}x" for name in list(OURS)[1:]]
-        own.append([work, f"{seconds:.3f}", f"{work.floor(rates):.3f}", f"{error:.0e}", *ratios])
-        if peers:
-            cells = [" / ".join(f"{peers[name, d][i][0]:.2f}" for d in ("float64", "float32")) for name in PEERS]
-            lead = min(peers[name, "float64"][i][0] for name in PEERS) / seconds
-            rows.append([work, f"{seconds:.3f}", *(cell.replace("inf / inf", "-") for cell in cells), f"{lead:.1f}x"])
+    with contextlib.ExitStack() as stack:
+        calls = {entry: stack.enter_context(process(entry[2])) for entry in entries}
+        for work in works:
+            times = race(calls, work, device)
+            error = max(
+                calls[name, "float64", None](last_error, name, work, device) for name in ("elmhead", "defaults")
+            )
+            seconds = times["elmhead", "float64"]
+            ratios = [f"{times[name, 'float64'] / seconds:.2f}x" for name in list(OURS)[1:]]
+            own.append([work, f"{seconds:.3f}", f"{work.floor(rates):.3f}", f"{error:.0e}", *ratios])
+            if peers:
+                cells = [" / ".join(f"{times[name, d]:.2f}" for d in ("float64", "float32")) for name in peers]
+                lead = min(times[name, "float64"] for name in peers) / seconds
+                rows.append([work, f"{seconds:.3f}", *(c.replace("inf / inf", "-") for c in cells), f"{lead:.1f}x"])
     if peers:
         table("Seconds beside the peers (float64 / float32)", ["workload", "elmhead", *PEERS, "lead in float64"], rows)
     table("Seconds, and times as multiples of them", ["workload", "elmhead", "floor", "error", *list(OURS)[1:]], own)

@@ -4,16 +4,24 @@ import multiprocessing
 import os
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
 
-def isolated(function, *arguments, threads=None):
-    limits = (
-        dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads)) if threads else {}
-    )
-    with mock.patch.dict(os.environ, limits), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+@contextmanager
+def process(threads=None):
+    """Yields a function that calls a function in one fresh process."""
+    names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with mock.patch.dict(os.environ, dict.fromkeys(names, str(threads)) if threads else {}):
+            pool.submit(int).result()
+        yield lambda function, *arguments: pool.submit(function, *arguments).result()
+
+
+def isolated(function, *arguments):
+    with process() as call:
+        return call(function, *arguments)
 
 
 def best_time(action, repeats=3):

@@ -44,7 +44,8 @@ class Columns(Encoder):
         numeric = [name for name in mostly_numeric(table, names) if table.position(name) not in forced]
         first = next(table.batches(BATCH, rows))
         serial = [name for name in numeric if _is_serial(first, name)]
-        dated = [name for name in names if table.position(name) not in forced and dates.holds_dates(first, name)]
+        others = [name for name in names if name not in numeric and table.position(name) not in forced]
+        dated = [name for name in others if dates.holds_dates(first, name)]
         numbers = {name: _Numbers() for name in (*numeric, *dated)}
         counts: dict[str, Counter[str]] = {name: Counter() for name in names if name not in numbers}
         for batch in table.batches(BATCH, rows):

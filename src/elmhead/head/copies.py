@@ -35,15 +35,18 @@ class Copies:
 
     def add(self, x: Tensor, y: np.ndarray) -> None:
         if self._counts is not None:
-            self._places.append(x.double() @ self._directions.to(x.device))
+            self._places.append(x.double() @ self._directions)
             self._targets.append(y.copy())
             self._waiting += len(y)
             if self._waiting > self.limit:
                 self.counts()
 
+    def move(self, device: torch.device) -> None:
+        self._directions, self._places = self._directions.to(device), [place.to(device) for place in self._places]
+
     def counts(self) -> Counter[int] | None:
         if self._waiting:
-            places = np.concatenate([place.numpy(force=True) for place in self._places])
+            places = torch.cat(self._places).numpy(force=True)
             self._include(Counter(_keys(places, np.concatenate(self._targets)).tolist()))
             self._places, self._targets, self._waiting = [], [], 0
         return self._counts

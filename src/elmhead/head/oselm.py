@@ -182,7 +182,8 @@ class OSELM(HeadModule):
     @reads
     def predict_proba(self, x: Any) -> Any:
         """Calibrated probabilities, (rows, classes)."""
-        return _like(x, self.link()(self.forward(x)))
+        scores = self.forward(x)
+        return _like(x, self.link()(scores))
 
     @reads
     def link(self) -> confidence.Link:

@@ -149,6 +149,7 @@ class Sums:
     def move(self, device: torch.device) -> None:
         self.flush()
         self.layer, self.gram, self.cross = self.layer.to(device), self.gram.to(device), self.cross.to(device)
+        self.copies.move(device)
         self._reshaped()
 
     def problem(self, balanced: bool) -> Problem:

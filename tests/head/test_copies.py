@@ -74,3 +74,8 @@ def test_one_input_with_several_targets_is_observed_several_times():
     x, level = random.normal(size=(150, 10)), random.normal(size=150)
     head = OSELM(task="regression").fit(x.repeat(20, 0), random.normal(level.repeat(20), 0.3))
     assert r2_score(level, head.predict(x)) > 0.98
+
+
+def test_classes_that_are_single_points_are_predicted_with_confidence():
+    x = np.random.default_rng(0).normal(size=(10, 16))
+    assert OSELM().fit(x.repeat(50, 0), np.arange(10).repeat(50)).predict_proba(x).diagonal().min() > 0.95

@@ -20,7 +20,7 @@ ROWS_A_NODE = 4
 CELLS = 1024  # to a spread: a backbone's rounding differs from batch to batch, and stays within one
 SCRAMBLE = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
 DISSENT = 1.25  # with this many targets for each distinct input, the repeats are plainly observations of their own
-POPULATION = 100
+POPULATION = 100  # so few rows, seen often or unevenly, are a lookup table rather than a sample
 
 
 class Copies:
@@ -73,7 +73,8 @@ class Copies:
 
     def _repeat_by_nature(self, counts: Counter[int]) -> bool:
         """Inputs of few values, one input with several targets, or a small population that is drawn again and again."""
-        drawn = len(counts) <= POPULATION and statistics.median(counts.values()) > min(counts.values()) + 4
+        times = counts.values()
+        drawn = len(counts) <= POPULATION and statistics.median(times) > min(min(times) + 4, 15)
         return drawn or 4 * len(counts) > self._variety or len(counts) > DISSENT * len({key >> 32 for key in counts})
 
     def state(self) -> Tensor:

@@ -87,7 +87,7 @@ def _divided(inner: Tensor, *matrices: Tensor) -> list[Tensor]:
 
 
 def is_cheaper(width: int, pending: int, rows: int) -> bool:
-    """Eq. 10 costs about D W (W + 4 pending + 3 D), and a new factor W^3 / 3 at under half the rate.
+    """Eq. 10 costs about D W (W + 4 pending + 3 D) at most, and a new factor W^3 / 3 at under half the rate.
 
     It is time for one when the pending rows have cost as much. Under 6 rows, products wait on memory and cost as 6 do.
     """

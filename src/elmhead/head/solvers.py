@@ -69,9 +69,8 @@ class Factor:
     def update_and_score(self, a: Tensor, t: Tensor, h: Tensor) -> Tensor | None:
         """`update` and then `scores`, with one pass over the factor for both. None if the update is declined."""
         self._beta = None
-        new, read = self._whiten_rows(torch.cat([a, self._with_intercept(h)])).split_with_sizes(
-            [a.shape[0], h.shape[0]]
-        )
+        both = self._whiten_rows(torch.cat([a, self._with_intercept(h)]))
+        new, read = both.split_with_sizes([a.shape[0], h.shape[0]])
         return self._since.scores(read) if self._since.update(new, t) else None
 
 

@@ -120,7 +120,8 @@ def callback_times(chunk, device):
     def callback():
         OSELMCallback("0", chunk=chunk, ridge=1.0).stream(module, batches)
 
-    return best_time(callback), best_time(bare)
+    turns = [(best_time(callback, 1), best_time(bare, 1)) for _ in range(10 if chunk > 1 else 3)]
+    return np.min(turns, 0).tolist()
 
 
 def callback(device):

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from elmhead.head import scaling
 from elmhead.head.settings import Settings
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -52,11 +53,11 @@ class HiddenLayer:
         An `earlier` layer of the same settings spares drawing the same nodes again.
         """
         rows = np.random.default_rng(0).permutation(len(x))[:SAMPLE_ROWS]
-        sample = x[torch.from_numpy(rows).to(x.device)].cpu().double().numpy()
+        sample = x[torch.from_numpy(rows).to(x.device)].numpy(force=True)
         inputs = sample.shape[1]
         mean, spread = np.zeros(inputs), np.ones(inputs)
         if settings.scale:
-            mean, spread = _centre_and_spread(sample, None if weight is None else weight[rows])
+            mean, spread = scaling.centre_and_spread(sample, None if weight is None else weight[rows])
         anchors = (sample - mean) / spread if settings.init == "anchored" else None
         nodes = (
             (earlier.weight, earlier.bias) if earlier and anchors is None else _draw_nodes(settings, inputs, anchors)
@@ -69,7 +70,7 @@ class HiddenLayer:
             settings.activation,
             **parts,
             safe_norm=safe_norm,
-            variety=_variety(sample),
+            variety=scaling.variety(sample),
         )
 
     @property
@@ -146,32 +147,6 @@ def _float32_is_degraded(x: Tensor) -> bool:
 
 def _rbf_sharpness(inputs: int) -> float:
     return 1 / inputs
-
-
-def _centre_and_spread(x: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's mean, and a spread that stays safe when a rare or constant feature later varies."""
-    share = np.full(len(x), 1 / len(x)) if weight is None else weight / weight.sum()
-
-    def average(values: np.ndarray) -> np.ndarray:
-        return np.einsum("i,ij->j", share, values)  # not BLAS, whose threads would then fight torch's
-
-    low, high, mean = x.min(0), x.max(0), average(x)
-    variance = average(np.square(x - mean))
-    varies = high - low > np.maximum(1e-14 * np.abs(mean), 1e-30)
-    if not varies.any():
-        return mean, np.maximum(np.abs(mean), 1)
-    # A feature that mostly rests at one end (a blank pixel, a rare category) is measured on the rows where it moves.
-    moving = np.maximum(np.minimum(average(x > low), average(x < high)), 1e-12)[varies]
-    spread = np.sqrt(variance[varies] / moving * moving.mean())
-    spreads = np.maximum(np.abs(mean), np.median(spread))
-    spreads[varies] = spread
-    return mean, spreads
-
-
-def _variety(shuffled: np.ndarray) -> float:
-    """One over the chance that two rows are equal, if their features were independent. At most 1e15."""
-    ties = (np.count_nonzero(shuffled[1:] == shuffled[:-1], axis=0) + 1) / len(shuffled)
-    return math.exp(min(-np.log(ties).sum(), 34.5))
 
 
 def _draw_nodes(settings: Settings, inputs: int, anchors: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

@@ -118,7 +118,7 @@ def last_error(name, work, device):
 def race(calls, work, device):
     """Each library's best time. They take turns, since a machine's speed drifts; slow peers drop out."""
     best = dict.fromkeys(calls, np.inf)
-    for turn in range(ROUNDS):
+    for turn in range(ROUNDS if device == "cpu" else 1):
         fastest = min((s for (name, dtype, _), s in best.items() if name in PEERS and dtype == "float64"), default=0)
         for (name, dtype, threads), call in calls.items():
             so_far = best[name, dtype, threads]

@@ -34,8 +34,7 @@ class Columns(Encoder):
     left_out: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        widths = (len(c["categories"]) if "categories" in c else 1 + c["flag"] + ("fences" in c) for c in self.columns)
-        self.shape = (sum(widths),)
+        self.shape = (sum(map(_width, self.columns)),)
         self.names = [column["name"] for column in self.columns]
 
     @classmethod
@@ -82,7 +81,6 @@ class Columns(Encoder):
                 index = pc.index_in(_categories(batch, column["name"]), pa.array(column["categories"]))
                 index = index.fill_null(-1).to_numpy()
                 encoded[index >= 0, at + index[index >= 0]] = 1
-                at += len(column["categories"])
             else:
                 name = column["name"]
                 values = dates.days(batch, name, column["day_first"]) if "day_first" in column else batch.numbers(name)
@@ -93,8 +91,12 @@ class Columns(Encoder):
                     low, high, farthest = column["fences"]
                     within = encoded[:, at].clip(low, high)
                     encoded[:, at + 1 + column["flag"]], encoded[:, at] = (encoded[:, at] - within) / farthest, within
-                at += 1 + column["flag"] + ("fences" in column)
+            at += _width(column)
         return encoded
+
+
+def _width(column: dict[str, Any]) -> int:
+    return len(column["categories"]) if "categories" in column else 1 + column["flag"] + ("fences" in column)
 
 
 class _Numbers:

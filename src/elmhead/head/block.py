@@ -17,11 +17,16 @@ class Block:
 
     def __init__(self, layer: HiddenLayer, outputs: int, intercept: bool) -> None:
         self.layer, self.intercept, self.rows = layer, intercept, 0
-        self.t, self.root = np.zeros((BLOCK, outputs)), np.ones(BLOCK)
+        self.root = np.ones(BLOCK)
+        self.set_outputs(outputs)
         self._a = layer.mean.new_empty(BLOCK, 1 + layer.width)
         self._ones, self._h = self._a[:, 0], self._a[:, 1:]
         self._inputs: list[Tensor] = []  # of the rows from `_projected` on
         self._projected, self._weighted = 0, False
+
+    def set_outputs(self, outputs: int) -> None:
+        """Only while no row waits."""
+        self.t = np.zeros((BLOCK, outputs))
 
     def add(self, x: Tensor, t: np.ndarray, weight: np.ndarray | None) -> None:
         """Take inputs, and targets as (D,) column numbers or (D, C) values."""

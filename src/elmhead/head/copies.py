@@ -8,7 +8,6 @@ import math
 import statistics
 import zlib
 from collections import Counter
-from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -47,22 +46,19 @@ class Copies:
     def counts(self) -> Counter[int] | None:
         if self._waiting:
             places = torch.cat(self._places).numpy(force=True)
-            self._include(Counter(_keys(places, np.concatenate(self._targets)).tolist()))
+            self.include(Counter(_keys(places, np.concatenate(self._targets)).tolist()))
             self._places, self._targets, self._waiting = [], [], 0
         return self._counts
 
-    def _include(self, counts: Counter[int] | None) -> None:
+    def include(self, counts: Counter[int] | None) -> None:
         if self._counts is not None and counts is not None:
             self._counts.update(counts)
         if counts is None or len(self._counts or ()) > self.limit:
             self._counts = None
 
-    def absorb(self, others: Iterable[Counter[int] | None], sign: int = 1) -> None:
-        for counts in others:
-            if sign > 0:
-                self._include(counts)
-            elif own := self.counts():
-                own -= counts or Counter()
+    def exclude(self, counts: Counter[int] | None) -> None:
+        if own := self.counts():
+            own -= counts or Counter()
 
     def distinct(self) -> float:
         """The number of distinct rows, or infinity if every row counts."""
@@ -86,7 +82,7 @@ class Copies:
 
     def restore(self, table: Tensor | None) -> None:
         rows = [] if table is None else table[table[:, 1] > 0].tolist()
-        self._include(Counter(dict(rows)) or None)
+        self.include(Counter(dict(rows)) or None)
 
 
 def _keys(places: np.ndarray, y: np.ndarray) -> np.ndarray:

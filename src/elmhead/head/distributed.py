@@ -46,6 +46,8 @@ def add_across_processes(learner: Learner) -> None:
     names = ("totals", "squares", "support", "rows", "turnover", "mass", "evidence")
     for name, values in zip(names, zip(*gather([getattr(sums, name) for name in names]), strict=True), strict=True):
         setattr(sums, name, sum(values))
-    sums.copies.absorb(counts for rank, counts in enumerate(gather(sums.copies.counts())) if rank != place()[0])
+    for rank, counts in enumerate(gather(sums.copies.counts())):
+        if rank != place()[0]:
+            sums.copies.include(counts)
     sums.version += 1
     learner.readout.reset()

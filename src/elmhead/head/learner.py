@@ -25,10 +25,10 @@ LAYER_FACTS = ("safe_norm", "variety", "names")
 class Learner:
     """A hidden layer, its sums and their readout. Call its methods in inference mode."""
 
-    def __init__(self, settings: Settings, layer: HiddenLayer, held: list[Chunk] | None = None) -> None:
+    def __init__(self, settings: Settings, layer: HiddenLayer) -> None:
         require_memory(layer.width, layer.inputs, layer.mean.device)
         self.settings = settings
-        self.held = held  # every row so far, while the calibration is provisional
+        self.held: list[Chunk] | None = None  # every row so far, while the calibration is provisional
         self.sums = Sums(layer, settings.intercept)
         self.readout = Readout(settings, self.sums)
         self.targets = Targets(settings.task)
@@ -88,22 +88,24 @@ class Learner:
             self.retarget(targets)
         if not sums.rows and targets.task == "regression" and settings.intercept:
             sums.shift(chunk.y[0])
+        if self.class_weights:
+            chunk = chunk._replace(weight=self._weighed(chunk))
         parts = (chunk.take(slice(i, i + STEP)) for i in range(0, len(chunk.y), STEP))
         for x, y, weight in [chunk] if len(chunk.y) <= STEP else parts:
             if settings.solver == "recursive" and sums.rows:  # leave a current beta for Eq. 10 to start from
                 if sums.block.rows + len(y) > STEP:
                     sums.flush()
                 self.readout.solve()
-            t = targets.columns(y)
-            sums.add(x, t, self._weighed(t, weight) if self.class_weights else weight, settings.forgetting)
+            sums.add(x, targets.columns(y), weight, settings.forgetting)
             sums.copies.add(x, y)
 
-    def _weighed(self, t: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+    def _weighed(self, chunk: Chunk) -> np.ndarray:
         assert self.targets.classes is not None
         known = self.class_weights  # a config file cannot tell the label 1 from "1"
         known = {str(label): value for label, value in known.items()} | known
-        by_class = np.array([known.get(c, known.get(str(c), 1.0)) for c in self.targets.classes.tolist()])[t]
-        return by_class if weight is None else weight * by_class
+        by_class = np.array([known.get(c, known.get(str(c), 1.0)) for c in self.targets.classes.tolist()])
+        by_row = by_class[self.targets.columns(chunk.y)]
+        return by_row if chunk.weight is None else chunk.weight * by_row
 
     def retarget(self, targets: Targets) -> None:
         """Give the sums one output for each of these classes."""

@@ -182,7 +182,7 @@ class OSELM(HeadModule):
     @reads
     def predict_proba(self, x: Any) -> Any:
         """Calibrated probabilities, (rows, classes)."""
-        scores = self.forward(x)
+        scores = self.forward(x)  # first, so that waiting rows and a small x share one solve
         return _like(x, self.link()(scores))
 
     @reads

@@ -111,7 +111,8 @@ class Sums:
         self.cross = torch.nn.functional.pad(self.cross, (0, 1))[:, beside(self.gram, source)].contiguous()
         for name in TALLIES:
             setattr(self, name, np.append(getattr(self, name), 0)[source])
-        self._reshaped()
+        self.block.set_outputs(len(source))
+        self.version += 1
 
     def shift(self, offset: np.ndarray) -> None:
         """Measure the targets from another origin."""
@@ -134,7 +135,10 @@ class Sums:
             setattr(self, name, getattr(self, name) + factor * getattr(other, name))
         for name in ("support", "rows", "evidence"):
             setattr(self, name, getattr(self, name) + sign * getattr(other, name))
-        self.copies.absorb([other.copies.counts()], sign)
+        if sign > 0:
+            self.copies.include(other.copies.counts())
+        else:
+            self.copies.exclude(other.copies.counts())
         self.turnover += other.rows
         self.version += 1
 

@@ -24,6 +24,7 @@ def test_a_users_trainer_on_two_processes(shell, tmp_path):
         assert (found["head"].rows_seen, found["lonely"].rows_seen) == (11, 1)
         assert_batch(found["head"], found["features"].numpy(), found["y"].numpy(), tolerance=1e-4)
         assert_batch(found["regressor"], found["x"].numpy(), 100 + found["x"][:, 0].double().numpy())
+        assert (tmp_path / f"left{rank}.txt").read_text() == ""  # a worker that outlives Python can abort the process
 
 
 @pytest.mark.parametrize("rows", ["elm.chunk=75", "elm.max_chunks=1 elm.chunk=1"])  # the second leaves a rank no row

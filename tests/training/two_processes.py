@@ -1,10 +1,22 @@
 """Run by test_processes.py: a user's Trainer on two processes, with 11 rows and then with 1."""
 
+import atexit
+import os
+from pathlib import Path
+
 import pytorch_lightning as pl
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
-from elmhead import OSELM, OSELMCallback
+
+@atexit.register  # before elmhead is imported, so that it runs last
+def record_what_is_left():
+    threads = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    left = ["group"] * torch.distributed.is_initialized() + [name for name in threads if "gloo_runloop" in name]
+    Path(f"left{os.environ['LOCAL_RANK']}.txt").write_text(" ".join(left))
+
+
+from elmhead import OSELM, OSELMCallback  # noqa: E402
 
 
 class Net(pl.LightningModule):

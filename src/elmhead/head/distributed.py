@@ -1,5 +1,6 @@
 """Exact training on several processes: each learns its own rows, and torch.distributed adds the sums."""
 
+import atexit
 from functools import reduce
 from typing import Any
 
@@ -9,6 +10,8 @@ import torch.distributed as dist
 from elmhead.head.learner import Learner
 from elmhead.head.targets import Targets
 
+_used = False
+
 
 def place() -> tuple[int, int]:
     """This process's rank, and the number of processes."""
@@ -17,10 +20,22 @@ def place() -> tuple[int, int]:
 
 def gather(value: Any) -> list[Any]:
     """Every process's `value`, in rank order. Without a process group, just this one's."""
+    global _used
     values = [value] * place()[1]
     if len(values) > 1:
+        _used = True
         dist.all_gather_object(values, value)
     return values
+
+
+@atexit.register  # on import, so that a program's own handlers still find the group
+def _leave() -> None:
+    """Join Gloo's workers. One that frees its last tensor while Python shuts down aborts the process.
+
+    Lightning closes only NCCL groups.
+    """
+    if _used and dist.is_initialized() and dist.get_backend() == "gloo":
+        dist.destroy_process_group()
 
 
 def add_across_processes(learner: Learner) -> None:

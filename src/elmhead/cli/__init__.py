@@ -1,5 +1,7 @@
 """The two commands, and what they share. Heavy imports wait until they are needed, so that help is instant."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -16,6 +18,12 @@ MISTAKES = (ValueError, OSError, MemoryError)  # these get a message, not a trac
 
 def debugging() -> bool:
     return os.environ.get("HYDRA_FULL_ERROR") == "1"
+
+
+def spare_full_collections() -> None:
+    """Searching all of torch's and Lightning's objects for cycles, on import and at exit, is a third of a short run."""
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
 
 
 def quieten() -> None:

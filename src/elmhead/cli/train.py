@@ -16,7 +16,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from elmhead.cli import CONF, MISTAKES, debugging, quieten
+from elmhead.cli import CONF, MISTAKES, debugging, quieten, spare_full_collections
 
 NAMES = ("data.path", "data.test_path", "data.target", "data.text", "backbone.weights", "cache_dir", "hydra.run.dir")
 
@@ -84,6 +84,7 @@ def quoted(argument: str) -> str:
 
 def main() -> None:
     quieten()
+    spare_full_collections()
     sys.argv[1:] = map(quoted, sys.argv[1:])
     try:
         hydra.main(str(CONF), "config", version_base="1.3")(train)()

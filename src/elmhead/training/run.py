@@ -1,5 +1,6 @@
 """One run, from a Hydra config to a folder of results."""
 
+import gc
 import json
 import time
 from collections.abc import Sequence
@@ -75,6 +76,9 @@ class Run:
         key = key_of(self.sweep and self.sweep.name, {name: value for name, value in config.items() if name != "elm"})
         prepared, cached = _shared.get(key), True
         if prepared is None:
+            if _shared:
+                _shared.clear()
+                gc.collect()  # a Trainer's cycles would keep every earlier backbone of the sweep
             arguments = dict(config["backbone"])
             target, recipe, weights = (arguments.pop(name, None) for name in ("_target_", "recipe", "weights"))
             request = Request(**config["data"])
@@ -86,8 +90,8 @@ class Run:
             elif prepared.backbone.needs_training:
                 how = Recipe(**recipe), config["trainer"], request.flip, self.seed
                 cached = prepare.train(prepared, *how, self.cache, self.ranks, record)
-            _shared.clear()
-            _shared.update({key: prepared} if self.sweep else {})
+            if self.sweep:
+                _shared[key] = prepared
         for entry in prepared.history if cached else ():
             record(entry)
         return prepared, cached and bool(prepared.history)

@@ -21,13 +21,13 @@ def train(tmp_path):
     """Runs the real configs in this process, and returns the metrics with the run's `folder` and `model` file."""
     from elmhead.training.run import run
 
-    def train(*overrides):
+    def train(*overrides, sweep=None):
         with initialize_config_dir(str(CONF), version_base="1.3"):
             fixed = [f"cache_dir={tmp_path / 'cache'}", "trainer.accelerator=cpu"]
             config = compose("config", [*fixed, *map(str, overrides)])
         folder = tmp_path / f"run{len(list(tmp_path.glob('run*')))}"
         folder.mkdir()
-        return run(config, folder) | {"folder": folder, "model": folder / "model.safetensors"}
+        return run(config, folder, sweep) | {"folder": folder, "model": folder / "model.safetensors"}
 
     return train
 

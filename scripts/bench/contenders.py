@@ -52,17 +52,36 @@ class Defaults(Head):
         return self.head.predict_proba(x)
 
 
-class Estimator(Head):
+class Classifier(Head):
     def prepare(self, x, t):
         return x, t
 
     def start(self):
         from elmhead.sklearn import OSELMClassifier
 
-        self.head = OSELMClassifier(self.work.hidden, ridge=RIDGE)
+        self.estimator = OSELMClassifier(self.work.hidden, ridge=RIDGE)
+
+    @property
+    def head(self):
+        return self.estimator.head_
+
+    def learn(self, x, t):
+        self.estimator.partial_fit(x, t)
 
     def read(self, x):
-        return np.eye(self.work.classes)[self.head.predict(x)]
+        return np.eye(self.work.classes)[self.estimator.predict(x)]
+
+
+class Regressor(Classifier):
+    one_hot = True
+
+    def start(self):
+        from elmhead.sklearn import OSELMRegressor
+
+        self.estimator = OSELMRegressor(self.work.hidden, ridge=RIDGE)
+
+    def read(self, x):
+        return self.estimator.predict(x)
 
 
 class Loop(Torch):
@@ -171,4 +190,5 @@ class PyOselm(Peer):
 
 
 PEERS = {"hpelm": Hpelm, "scikit-elm": ScikitElm, "PyRCN": PyRcn, "pyoselm": PyOselm}
-OURS = {"elmhead": Head, "defaults": Defaults, "estimator": Estimator, "Eq. 10 loop": Loop}
+HEADS = {"elmhead": Head, "defaults": Defaults, "classifier": Classifier, "regressor": Regressor}
+OURS = HEADS | {"Eq. 10 loop": Loop}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from bench.contenders import OURS, PEERS
+from bench.contenders import HEADS, OURS, PEERS
 from bench.isolate import best_time, isolated, peak_megabytes, process
 from markdown_table import table
 
@@ -97,7 +97,7 @@ def entered(name, work, dtype, device):
 
 def contend(name, work, dtype, device):
     """The best of up to three streams, in seconds."""
-    patience = np.inf if name in OURS and name != "Eq. 10 loop" else PATIENCE
+    patience = np.inf if name in HEADS else PATIENCE
     with contextlib.redirect_stdout(io.StringIO()):
         contender, data, held_out = entered(name, work, dtype, device)
         runs, began = [], time.perf_counter()
@@ -171,9 +171,7 @@ def compare(device, works=(*TARGETS, *OTHERS)):
         calls = {entry: stack.enter_context(process(entry[2])) for entry in entries}
         for work in works:
             times = race(calls, work, device)
-            error = max(
-                calls[name, "float64", None](last_error, name, work, device) for name in ("elmhead", "defaults")
-            )
+            error = max(calls[name, "float64", None](last_error, name, work, device) for name in HEADS)
             seconds = times["elmhead", "float64"]
             ratios = [f"{times[name, 'float64'] / seconds:.2f}x" for name in list(OURS)[1:]]
             own.append([work, f"{seconds:.3f}", f"{work.floor(rates):.3f}", f"{error:.0e}", *ratios])

@@ -182,6 +182,16 @@ def test_threads_may_learn_and_read_at_once():
     assert_batch(head, x, y)
 
 
+def test_a_head_may_be_merged_while_another_thread_teaches_it():
+    x, y = blobs(3000)
+    source = OSELM(60, ridge=1.0).calibrate(x).partial_fit(x[:10], y[:10])
+    with ThreadPoolExecutor(1) as pool:
+        teaching = pool.submit(stream, source, x[10:], y[10:], 5)
+        copies = [source.spawn().merge(source) for _ in range(100)]
+    for head in (*copies[::20], teaching.result()):
+        assert_batch(head, x[: head.rows_seen], y[: head.rows_seen])
+
+
 def test_a_tables_columns_are_matched_by_name(tmp_path):
     table = pd.DataFrame(X).add_prefix("c")
     mixed = table[table.columns[::-1]]

@@ -1,6 +1,8 @@
 """Whole runs of the real configs."""
 
+import gc
 import json
+import weakref
 
 import numpy as np
 import pytest
@@ -13,7 +15,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import elmhead
 from elmhead.data.readers import Request, read
-from elmhead.training import pretrain
+from elmhead.training import prepare, pretrain
+from elmhead.training.run import Sweep
 
 SMALL_VGG = ("backbone.width=0.1", "trainer.max_epochs=6", "backbone.recipe.shift=0", "trainer.precision=32-true")
 
@@ -155,3 +158,20 @@ def test_augmentation_shifts_and_mirrors():
     assert torch.equal(
         pretrain.augment(picture.expand(500, -1, -1, -1), 0.125, True).unique(dim=0), expected.unique(dim=0)
     )
+
+
+def test_a_sweep_frees_a_backbone_before_it_builds_the_next(train, monkeypatch, request):
+    build, backbones = prepare.build, []
+
+    def watched(*arguments):
+        assert all(earlier() is None for earlier in backbones)
+        prepared = build(*arguments)
+        backbones.append(weakref.ref(prepared.backbone))
+        return prepared
+
+    monkeypatch.setattr(prepare, "build", watched)
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    for seed in (0, 1):
+        train("data=iris", "backbone=mlp", "trainer.max_epochs=1", f"seed={seed}", sweep=Sweep("seeds", []))
+    assert len(backbones) == 2

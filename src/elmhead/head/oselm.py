@@ -132,10 +132,11 @@ class OSELM(HeadModule):
         """An empty head with this one's settings and hidden layer, to train apart and `merge` later."""
         return self._sibling(self._calibrated().spawn())
 
-    @writes
     def merge(self, other: "OSELM") -> Self:
         """Add the rows of `other`, which must share this head's hidden layer, and is left as it is."""
-        self._calibrated().merge(other._calibrated())
+        first, second = sorted((self, other), key=id)  # one order, or two heads that merge each other would deadlock
+        with first._lock, second._lock, torch.inference_mode():
+            self._calibrated().merge(other._calibrated())
         return self
 
     @writes

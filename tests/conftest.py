@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hydra import compose, initialize_config_dir
 from hypothesis import settings
 from PIL import Image
@@ -30,6 +31,14 @@ def train(tmp_path):
         return run(config, folder, sweep) | {"folder": folder, "model": folder / "model.safetensors"}
 
     return train
+
+
+@pytest.fixture
+def cuda_matmul():
+    """CUDA's product settings, put back afterwards; monkeypatch cannot undo them."""
+    before = torch.backends.cuda.matmul.fp32_precision
+    yield torch.backends.cuda.matmul
+    torch.backends.cuda.matmul.fp32_precision = before
 
 
 @pytest.fixture

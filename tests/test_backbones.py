@@ -3,8 +3,9 @@ import torch
 from torch import nn
 
 from elmhead.backbones import LRF, LSTM, MLP, RNN, VGG16, Custom, Identity, Signature, Timm
-from elmhead.backbones.cut import Cut, freeze
+from elmhead.backbones.cut import Cut, freeze, full_precision
 from elmhead.backbones.layers import Layers
+from elmhead.training.pretrain import best_precision
 
 CPU, PICTURES, TEXTS = torch.device("cpu"), Signature((3, 32, 32), 10), Signature((50,), 1, 3800)
 BACKBONES = {
@@ -124,3 +125,16 @@ def test_a_frozen_backbone_ignores_its_parents_training_mode():
     before, x = {k: v.clone() for k, v in backbone.state_dict().items()}, 100 + backbone.example(4)
     assert torch.equal(parent.train()(x), parent.train()(x))
     torch.testing.assert_close(backbone.state_dict(), before, rtol=0, atol=0)
+
+
+def test_features_ignore_a_programs_wish_for_tf32(cuda_matmul):
+    cuda_matmul.fp32_precision = "tf32"
+    with full_precision(CPU):
+        assert cuda_matmul.fp32_precision == "ieee"
+    assert cuda_matmul.fp32_precision == "tf32"
+
+
+@pytest.mark.parametrize(("name", "precision"), [("vgg16", "bf16-mixed"), ("rnn", "32-true"), ("lstm", "32-true")])
+def test_the_precision_of_pretraining_on_a_gpu(name, precision, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+    assert best_precision(BACKBONES[name](), torch.device("cuda")) == precision

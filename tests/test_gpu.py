@@ -17,8 +17,8 @@ X, Y = blobs(3000, 64)
 @pytest.mark.parametrize("solver", ["auto", "gram", "recursive"])
 @pytest.mark.parametrize("chunk", [1, 32, 1000])
 @pytest.mark.parametrize("precision", ["ieee", "tf32"])
-def test_the_contract(solver, chunk, precision, monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", precision)
+def test_the_contract(solver, chunk, precision, cuda_matmul):
+    cuda_matmul.fp32_precision = precision
     x, y = torch.tensor(X, device="cuda").float(), torch.tensor(Y, device="cuda")
     head = stream(OSELM(200, solver=solver), x, y, chunk, read=True)
     assert head.coef_.is_cuda and head.coef_.dtype == torch.float64 and head.predict(x).is_cuda
@@ -43,8 +43,9 @@ def test_a_head_moves_between_devices():
     assert_batch(head.cpu().partial_fit(X[900:], Y[900:]), X[10:], Y[10:])
 
 
-def test_a_model_trained_on_the_gpu_predicts_alike_on_the_cpu(train):
-    run = train("trainer.accelerator=cuda")
-    assert run["head/test_accuracy"] >= 0.97
+@pytest.mark.parametrize(("backbone", "least"), [("vgg16", 0.97), ("rnn", 0.9), ("mlp", 0.9)])
+def test_a_model_trained_on_the_gpu_predicts_alike_on_the_cpu(train, backbone, least):
+    run = train("trainer.accelerator=cuda", f"backbone={backbone}")
+    assert run["head/test_accuracy"] >= least
     on_cpu, on_gpu = (load(run["model"], device=device).predict_proba(load_digits().data) for device in ("cpu", "cuda"))
     np.testing.assert_allclose(on_cpu, on_gpu, atol=1e-3)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from bench.contenders import HEADS, OURS, PEERS
+from bench.contenders import HEADS, OURS, PEERS, Classifier
 from bench.isolate import best_time, isolated, peak_megabytes, process
 from markdown_table import table
 
@@ -100,6 +100,8 @@ def contend(name, work, dtype, device):
     patience = np.inf if name in HEADS else PATIENCE
     with contextlib.redirect_stdout(io.StringIO()):
         contender, data, held_out = entered(name, work, dtype, device)
+        if device == "cuda":  # loading its libraries would use up the patience
+            stream(contender, work, *data, 0.05)
         runs, began = [], time.perf_counter()
         while len(runs) < 3 and time.perf_counter() - began < PATIENCE:
             runs.append(stream(contender, work, *data, patience))
@@ -163,7 +165,8 @@ def compare(device, works=(*TARGETS, *OTHERS)):
     print(f"\nProducts: {rates['float64'] / 1e9:,.0f} GFLOP/s in float64, {rates['float32'] / 1e9:,.0f} in float32.")
     print("NumPy's BLAS:", *{pool.get("architecture") or pool["internal_api"] for pool in threadpool_info()})
 
-    entries = [(name, "float64", None) for name in OURS]
+    ours = [name for name, kind in OURS.items() if device == "cpu" or not issubclass(kind, Classifier)]  # take arrays
+    entries = [(name, "float64", None) for name in ours]
     for name in (peers := PEERS if device == "cpu" else ()):
         entries += [(name, "float64", threads) for threads in {1, os.cpu_count()}] + [(name, "float32", None)]
     own, rows = [], []
@@ -171,9 +174,9 @@ def compare(device, works=(*TARGETS, *OTHERS)):
         calls = {entry: stack.enter_context(process(entry[2])) for entry in entries}
         for work in works:
             times = race(calls, work, device)
-            error = max(calls[name, "float64", None](last_error, name, work, device) for name in HEADS)
+            error = max(calls[name, "float64", None](last_error, name, work, device) for name in HEADS.keys() & ours)
             seconds = times["elmhead", "float64"]
-            ratios = [f"{times[name, 'float64'] / seconds:.2f}x" for name in list(OURS)[1:]]
+            ratios = [f"{times[name, 'float64'] / seconds:.2f}x" for name in ours[1:]]
             own.append([work, f"{seconds:.3f}", f"{work.floor(rates):.3f}", f"{error:.0e}", *ratios])
             if peers:
                 cells = [" / ".join(f"{times[name, d]:.2f}" for d in ("float64", "float32")) for name in peers]
@@ -181,7 +184,7 @@ def compare(device, works=(*TARGETS, *OTHERS)):
                 rows.append([work, f"{seconds:.3f}", *(c.replace("inf / inf", "-") for c in cells), f"{lead:.1f}x"])
     if peers:
         table("Seconds beside the peers (float64 / float32)", ["workload", "elmhead", *PEERS, "lead in float64"], rows)
-    table("Seconds, and times as multiples of them", ["workload", "elmhead", "floor", "error", *list(OURS)[1:]], own)
+    table("Seconds, and times as multiples of them", ["workload", "elmhead", "floor", "error", *ours[1:]], own)
 
 
 def long_stream(rows, hidden):

@@ -152,6 +152,7 @@ def test_learning_reads_no_tensor_value_besides_one_transfer(monkeypatch):
 
 def test_one_transfer_carries_tensors_of_any_type():
     tensors = [torch.tensor(1.5), torch.tensor([True, False, True]), torch.tensor([[2**60, 1], [2, 3]]).T]
+    tensors += [torch.eye(3)[:rows, 0] for rows in (0, 1, 2)]  # torch calls the first two contiguous
     torch.testing.assert_close(fetch_together(tensors), tensors)
 
 

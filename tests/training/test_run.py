@@ -175,3 +175,8 @@ def test_a_sweep_frees_a_backbone_before_it_builds_the_next(train, monkeypatch, 
     for seed in (0, 1):
         train("data=iris", "backbone=mlp", "trainer.max_epochs=1", f"seed={seed}", sweep=Sweep("seeds", []))
     assert len(backbones) == 2
+
+
+def test_gradients_are_clipped_in_mixed_precision_too(train):
+    run = train("backbone=mlp", "trainer.precision=bf16-mixed", "trainer.max_epochs=10", "+trainer.gradient_clip_val=1")
+    assert run["backbone/val_accuracy"] > 0.5

@@ -72,7 +72,8 @@ def _stay_frozen(module: nn.Module, _: Any) -> None:
 def full_precision(device: torch.device) -> Iterator[None]:
     """Plain float32, so that features do not depend on the device or the batch beyond rounding."""
     backends: Any = torch.backends
-    operations = (backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.conv, backends.mkldnn.matmul)
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    operations = (backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.conv, mkldnn.matmul)
     before = [operation.fp32_precision for operation in operations]
     for operation in operations:
         operation.fp32_precision = "ieee"

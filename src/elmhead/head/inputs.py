@@ -116,7 +116,8 @@ def _as_numpy(tensor: Tensor) -> np.ndarray:
 
 
 def fetch_together(tensors: list[Tensor]) -> list[Tensor]:
-    raw = [t.detach().reshape(-1).contiguous().view(torch.uint8).to(tensors[0].device) for t in tensors]
+    dense = (t.detach().clone(memory_format=torch.contiguous_format) for t in tensors)  # even one value has a stride
+    raw = [t.view(-1).view(torch.uint8).to(tensors[0].device) for t in dense]
     parts = torch.cat(raw).cpu().split([len(r) for r in raw])
     return [part.clone().view(t.dtype).view(t.shape) for part, t in zip(parts, tensors, strict=True)]
 

@@ -134,7 +134,7 @@ class OSELM(HeadModule):
 
     def merge(self, other: "OSELM") -> Self:
         """Add the rows of `other`, which must share this head's hidden layer, and is left as it is."""
-        first, second = sorted((self, other), key=id)  # one order, or two heads that merge each other would deadlock
+        first, second = (self, other) if id(self) < id(other) else (other, self)  # one order, so no deadlock
         with first._lock, second._lock, torch.inference_mode():
             self._calibrated().merge(other._calibrated())
         return self

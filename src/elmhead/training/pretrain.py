@@ -128,7 +128,9 @@ class Pretrainer(pl.LightningModule):
             {"params": [p for p in trainable if p.ndim > 1], "weight_decay": recipe.weight_decay},
             {"params": [p for p in trainable if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        fused = self.device.type != "mps" and self.trainer.precision != "16-mixed"
+        precision = self.trainer.precision  # in mixed precision, Lightning will not clip for a fused optimiser
+        clips_mixed = "mixed" in precision and self.trainer.gradient_clip_val
+        fused = self.device.type != "mps" and precision != "16-mixed" and not clips_mixed
         if recipe.optimizer == "sgd":
             optimizer: torch.optim.Optimizer = torch.optim.SGD(groups, recipe.lr, 0.9, nesterov=True, fused=fused)
         else:
@@ -218,6 +220,8 @@ class _Watch(pl.callbacks.Checkpoint):
 
 def best_precision(backbone: Backbone, device: torch.device) -> str:
     if device.type == "cuda":
+        if any(isinstance(m, nn.RNNBase) for m in backbone.modules()):
+            return "32-true"  # autocast can run cuDNN's recurrent layers in float16, where their gradients underflow
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
     native = device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
     return "bf16-mixed" if native and any(isinstance(m, nn.Conv2d) for m in backbone.modules()) else "32-true"

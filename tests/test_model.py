@@ -18,12 +18,13 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import assert_batch
+from reference import assert_batch, blobs
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from sklearn.datasets import load_digits
 
 from elmhead import ledger, load
+from elmhead.model import has_been_updated
 
 ALL_ROWS = ("data.val_fraction=0", "data.test_fraction=0")
 WORDS = {"happy": ["good", "fine", "great"], "sad": ["bad", "poor", "awful"], "loud": ["bang", "crash", "boom"]}
@@ -170,6 +171,27 @@ def test_training_again_does_not_replace_an_updated_model(table_model, elmhead, 
     assert done.returncode == 1 and "has been updated" in done.stderr and "Traceback" not in done.stderr
 
 
+def test_a_corrected_label_counts_as_an_update(table_model, tmp_path):
+    rows = len((model := load(table_model)).learned)
+    assert not has_been_updated(table_model, rows)
+    table = pd.read_csv(tmp_path / "first.csv", dtype={"label": str})[:1]
+    model.forget(table)
+    model.update(table.assign(label="=1+1")).save(table_model)
+    assert len(model.learned) == rows and has_been_updated(table_model, rows)
+
+
+def test_a_file_that_does_not_say_whether_it_was_updated_is_judged_by_its_rows():
+    rows = len(load(path := Path(__file__).parent / "fixtures" / "model_format_1.safetensors").learned)
+    assert [has_been_updated(path, count) for count in (rows, rows - 1)] == [False, True]
+
+
+def test_one_hot_labels_update_the_model_that_they_trained(train, tmp_path):
+    x, y = blobs(60)
+    np.savez(path := tmp_path / "a.npz", x=x, y=np.eye(3)[y])
+    model = load(train("data=arrays", f"data.path={path}", "elm.hidden=20", *ALL_ROWS)["model"]).update(path)
+    assert_batch(model.head, model.features(np.vstack([x, x])), np.tile(y, 2), tolerance=1e-4)
+
+
 def test_two_updates_at_once_lose_nothing(table_model, shell, tmp_path):
     paths = [saved(frame([label], 10), tmp_path / f"{label}.csv") for label in "yz"]
     with ThreadPoolExecutor() as pool:
@@ -235,11 +257,48 @@ def test_a_users_own_module(train, tmp_path, monkeypatch):
         load(run["model"])
     with pytest.raises(ValueError, match="do not fit"):
         load(run["model"], Mine(7))
-    model = load(run["model"], Mine())
+    load(run["model"], Mine()).update(x[:1], y[:1]).save(updated := tmp_path / "updated")
+    net[2] = torch.nn.ReLU()
+    for path in (run["model"], updated):
+        with pytest.raises(ValueError, match="gives other features"):
+            load(path, net)
+    model, net[2] = load(run["model"], Mine()), torch.nn.Tanh()
     np.testing.assert_allclose(
         model.features(x), torch.nn.Sequential(*list(net)[:3])(torch.tensor(x).float() / 16).detach(), atol=0.01
     )
     assert_batch(model.head, model.features(x), y, tolerance=1e-4)
+
+
+class Noisy(Mine):
+    def forward(self, x):
+        return super().forward(x + torch.randn_like(x))
+
+
+def test_a_module_with_random_features_still_opens(train, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mine", sys.modules[__name__])
+    run = train("backbone=custom", "backbone._target_=mine.Noisy", "trainer.max_epochs=1")
+    assert load(run["model"], Noisy()).head.rows_seen == run["head/rows"]
+
+
+def test_the_cache_follows_a_helper_of_a_users_module(train, tmp_path, monkeypatch):
+    (tmp_path / "scales.py").write_text("GAIN = 1")
+    (tmp_path / "scaled.py").write_text("""
+import torch
+from scales import GAIN
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(GAIN * x)
+""")
+    monkeypatch.syspath_prepend(tmp_path)
+    own = ("backbone=custom", "backbone._target_=scaled.Net", "+backbone.in_features=4", "+backbone.out_features=3")
+    runs = [train("data=iris", *own, "trainer.max_epochs=1") for _ in range(2)]
+    (tmp_path / "scales.py").write_text("GAIN = 20")
+    runs.append(train("data=iris", *own, "trainer.max_epochs=1"))
+    assert [(run["backbone/cached"], run["features/cached"]) for run in runs] == [
+        (False, False),
+        (True, True),
+        (False, False),
+    ]
 
 
 def assert_exports(elmhead, path, inputs):

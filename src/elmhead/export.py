@@ -43,7 +43,7 @@ def export(model: Model, path: str | os.PathLike[str]) -> float:
         import onnxscript  # noqa: F401
     except ImportError:
         raise ValueError('Export needs the onnx extra: pip install ".[onnx]" in a clone of elmhead.') from None
-    graph, rows = Graph(model).eval(), _rows(model, 7)
+    graph, rows = Graph(model).eval(), model.made_up_rows(7)
     outputs = ["scores"] if graph.link is None else ["scores", "probabilities"]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
@@ -70,15 +70,3 @@ def export(model: Model, path: str | os.PathLike[str]) -> float:
         if not difference <= TOLERANCE:
             raise ValueError(f"onnxruntime's scores differ from the model's by {difference:.1e}; nothing was written.")
     return difference
-
-
-def _rows(model: Model, count: int) -> Tensor:
-    """Made-up rows of the encoder's type and shape."""
-    backbone, generator = model.layers.backbone, torch.Generator().manual_seed(0)
-    shape = (count, *model.encoder.shape)
-    if model.encoder.kind == "images":
-        return torch.randint(256, shape, generator=generator, dtype=torch.uint8)
-    if model.encoder.kind == "texts":
-        ids = torch.randint(backbone.signature.vocabulary, shape, generator=generator, dtype=torch.int32)
-        return torch.where(torch.arange(shape[1]) < torch.linspace(1, shape[1], count)[:, None], ids, -1)
-    return backbone.example(count).to(getattr(torch, getattr(model.encoder, "dtype", "float64")))

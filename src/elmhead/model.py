@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors import safe_open
 from torch import Tensor, nn
 
 from elmhead import ledger
@@ -26,6 +25,8 @@ from elmhead.head import OSELM, storage
 from elmhead.head.inputs import to_host
 from elmhead.head.targets import Targets
 from elmhead.run_folder import model_file
+
+PROBE_TOLERANCE = 0.02  # leaves room for a module that computes in bfloat16, on another machine
 
 
 @dataclass(eq=False, repr=False)
@@ -45,6 +46,8 @@ class Model:
     columns: dict[str, str] = field(default_factory=dict)  # of a table: the target, and the text if that is read
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     decimal: str | None = None  # "point" or "comma", for tables that do not show which they use
+    probe: dict[str, Tensor] = field(default_factory=dict)  # made-up `rows`, and their `features` by a user's module
+    as_trained: bool = False  # only its run writes it so; any other file may hold rows that exist nowhere else
 
     @property
     def classes_(self) -> np.ndarray:
@@ -127,6 +130,32 @@ class Model:
             start += len(batch)
             yield features, y, ledger.with_labels(ledger.hash_rows(batch), y)
 
+    def made_up_rows(self, count: int) -> Tensor:
+        """Rows of the encoder's type and shape."""
+        backbone, generator = self.layers.backbone, torch.Generator().manual_seed(0)
+        shape = (count, *self.encoder.shape)
+        if self.encoder.kind == "images":
+            return torch.randint(256, shape, generator=generator, dtype=torch.uint8)
+        if self.encoder.kind == "texts":
+            ids = torch.randint(backbone.signature.vocabulary, shape, generator=generator, dtype=torch.int32)
+            return torch.where(torch.arange(shape[1]) < torch.linspace(1, shape[1], count)[:, None], ids, -1)
+        return backbone.example(count).to(getattr(torch, getattr(self.encoder, "dtype", "float64")))
+
+    def take_probe(self) -> "Model":
+        """A file holds no code, so it knows a user's module by its features, unless they are random."""
+        if isinstance(self.layers.backbone, Custom):
+            rows = self.made_up_rows(2)
+            self.probe = {"rows": rows, "features": self._probed(rows)}
+            self.probe = self.probe if self._matches_probe(PROBE_TOLERANCE / 100) else {}
+        return self
+
+    def _probed(self, rows: Tensor) -> Tensor:
+        return torch.cat(self.cut.features(rows), 1).cpu().double().nan_to_num(0, 0, 0)
+
+    def _matches_probe(self, tolerance: float) -> bool:
+        found, expected = self._probed(self.probe["rows"]), self.probe["features"]
+        return found.shape == expected.shape and bool((found - expected).norm() <= tolerance * expected.norm())
+
     def save(self, path: str | os.PathLike[str]) -> None:
         backbone = self.layers.backbone
         weights = {name: tensor.clone() for name, tensor in self.layers.state_up_to(self.cuts).items()}  # some are tied
@@ -137,8 +166,10 @@ class Model:
             "cuts": self.cuts,
             "max_width": self.max_width,
             "columns": self.columns,
+            "as_trained": self.as_trained,
         }
-        storage.write(path, "model", tensors | {"learned": torch.tensor(self.learned)}, facts)
+        tensors |= storage.prefixed("probe.", self.probe) | {"learned": torch.tensor(self.learned)}
+        storage.write(path, "model", tensors, facts)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "cut"}
@@ -164,13 +195,20 @@ def load(path: str | os.PathLike[str], module: nn.Module | None = None, device: 
         head = OSELM(1).to(device)
         head.load_state_dict(storage.under("head.", tensors))
         encoder, learned = build_encoder(*facts["encoder"]), tensors["learned"].numpy().copy()
-        return Model(encoder, layers, cuts, facts["max_width"], head, learned, facts["columns"], device)
+        model = Model(encoder, layers, cuts, facts["max_width"], head, learned, facts["columns"], device)
+        model.probe = {name: tensor.clone() for name, tensor in storage.under("probe.", tensors).items()}
+    if model.probe and not model._matches_probe(PROBE_TOLERANCE):
+        raise ValueError(
+            f"This {type(module).__qualname__} gives other features than the module that {path} was trained on. "
+            "Its code, or the arguments that it was built with, must be the same as then."
+        )
+    return model
 
 
-def rows_in(path: str | os.PathLike[str]) -> int:
-    """How many rows a model file has learned, from its header alone."""
-    with safe_open(path, "np") as file:
-        return file.get_slice("learned").get_shape()[0]
+def has_been_updated(path: str | os.PathLike[str], rows: int) -> bool:
+    """Whether a model file is no longer the one that its run wrote with this many rows."""
+    with storage.reading(path, "model") as (tensors, facts):
+        return not facts.get("as_trained", len(tensors["learned"]) == rows)  # older files do not say
 
 
 def _rebuild(path: Any, module: nn.Module | None, kind: str, signature: dict[str, Any], options: Any) -> Backbone:

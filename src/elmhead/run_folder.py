@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-MODEL, METRICS, DETAILS = "model.safetensors", "metrics.json", "run.json"
+MODEL, METRICS, DETAILS, ERROR = "model.safetensors", "metrics.json", "run.json", "error.txt"
+UNFINISHED = "it has not finished"
 
 
 def model_file(path: str | os.PathLike[str]) -> Path:

@@ -7,6 +7,7 @@ import torch
 from reference import assert_batch, blobs
 from sklearn.utils import compute_sample_weight
 from torch import nn
+from torch.utils import data
 from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
 from elmhead import OSELMCallback
@@ -53,6 +54,37 @@ def test_a_sampler_keeps_validation_rows_out_and_classes_are_balanced_exactly():
     callback.stream(Net(), DataLoader(ROWS, 16, sampler=SubsetRandomSampler(rows)))
     features = callback.features(torch.tensor(X[rows])).numpy()
     assert_batch(callback.head, features, Y[rows], compute_sample_weight("balanced", Y[rows]), tolerance=1e-4)
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        SubsetRandomSampler(range(100)),
+        data.RandomSampler(range(100), num_samples=40),
+        data.WeightedRandomSampler([1] * 100 + [0] * 103, 40),
+        data.DistributedSampler(range(100), 2, 0),
+    ],
+)
+def test_just_the_rows_that_training_can_draw_are_learned(sampler):
+    for loader in (
+        DataLoader(ROWS, 32, sampler=sampler),
+        DataLoader(ROWS, batch_sampler=data.BatchSampler(sampler, 32, True)),
+    ):
+        head = (callback := OSELMCallback("body", hidden=30)).stream(Net(), loader)
+        assert_batch(head, callback.features(X[:100]).numpy(), Y[:100], tolerance=1e-4)
+
+
+def test_other_weights_are_refused_and_the_head_is_kept():
+    net, callback, loader = Net(), OSELMCallback("body", hidden=30), DataLoader(ROWS, 64)
+    callback.stream(net, loader)
+    weights, before = {name: tensor.clone() for name, tensor in net.state_dict().items()}, callback.predict(X)
+    net.load_state_dict(Net().state_dict())
+    for use in (lambda: callback.stream(net, loader), lambda: callback.predict(X)):
+        with pytest.raises(ValueError, match="weights up to 'body' have changed"):
+            use()
+    net.load_state_dict(weights | {"top.bias": torch.ones(3)})
+    np.testing.assert_array_equal(callback.predict(X), before)
+    assert callback.stream(net.double(), loader).rows_seen == 406
 
 
 def test_chunks_do_not_follow_the_batches(monkeypatch):

@@ -74,6 +74,29 @@ def test_a_sweep_shares_its_work_survives_a_failure_and_is_reported(shell, elmhe
     assert (tmp_path / "sweep" / "report.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_an_earlier_result_does_not_pass_for_a_failed_jobs(shell, elmhead, tmp_path):
+    for activations, failures in (("relu,tanh", 0), ("relu,tnah", 1), ("relu,sine", 0)):
+        sweep = ("data=iris", "backbone=none", f"elm.activation={activations}", "hydra.sweep.dir=sweep")
+        assert shell("elmhead-train", "-m", *sweep, check=False).returncode == failures
+        assert elmhead("report", tmp_path / "sweep")[1].count("no result from 1") == failures
+
+
+@pytest.mark.parametrize("signal", ["SIGINT", "SIGTERM"])
+def test_a_stopped_run_fails_and_says_so(shell, tmp_path, signal):
+    (tmp_path / "stopped.py").write_text(f"""
+import signal, torch
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        if self.training:
+            signal.raise_signal(signal.{signal})
+        return super().forward(x)
+""")
+    own = ("backbone=custom", "backbone._target_=stopped.Net", "+backbone.in_features=4", "+backbone.out_features=3")
+    done = shell("elmhead-train", "data=iris", *own, check=False)
+    assert done.returncode == 1 and done.stderr.startswith("Interrupted.")
+
+
 @pytest.mark.parametrize("launcher", ["joblib hydra.launcher.n_jobs=2", "submitit_local"])
 def test_parallel_jobs_do_the_work_once(shell, tmp_path, launcher):
     shell("elmhead-train", "-m", *f"hydra/launcher={launcher}".split(), "data=iris", "elm.layer=3,4")

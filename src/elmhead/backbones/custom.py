@@ -2,6 +2,7 @@
 
 import pkgutil
 import sys
+import sysconfig
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from elmhead.backbones.base import Backbone, Signature
+
+STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 class Custom(Backbone):
@@ -25,13 +28,22 @@ class Custom(Backbone):
         self.aliases = {"logits": "output"}
 
     def code(self) -> list[str]:
-        """The source files behind the module, which determine its outputs as much as its weights do."""
-        homes = {sys.modules.get(kind.__module__) for part in self.net.modules() for kind in type(part).__mro__}
-        files = {getattr(home, "__file__", None) for home in homes if home and home.__name__.split(".")[0] != "torch"}
-        return [repr(self.net), *sorted(Path(file).read_bytes().hex() for file in files if file)]
+        """The source that decides the module's outputs: its classes' files, and all imported ones of the user's."""
+        homes = {kind.__module__ for part in self.net.modules() for kind in type(part).__mro__}
+        files = set()
+        for name, module in list(sys.modules.items()):
+            file, package = getattr(module, "__dict__", {}).get("__file__"), name.split(".")[0]
+            if file and package != "torch" and (name in homes or _is_users(package, Path(file))):
+                files.add(Path(file))
+        return [repr(self.net), *sorted(file.read_bytes().hex() for file in files if file.is_file())]
 
     def stages(self) -> list[str]:
         return [*super().stages(), "output"]
+
+
+def _is_users(package: str, file: Path) -> bool:
+    installed = {"site-packages", "dist-packages"} & set(file.parts) or file.is_relative_to(STANDARD_LIBRARY)
+    return not installed and package not in ("elmhead", "__main__", "__mp_main__")
 
 
 def locate(target: str) -> Any:

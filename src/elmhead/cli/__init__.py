@@ -20,10 +20,13 @@ def debugging() -> bool:
     return os.environ.get("HYDRA_FULL_ERROR") == "1"
 
 
-def spare_full_collections() -> None:
-    """Searching all of torch's and Lightning's objects for cycles, on import and at exit, is a third of a short run."""
+def tune_process() -> None:
+    """Speed settings that suit a process of our own, and that a library should not make. Call before torch loads."""
+    # Searching all of torch's and Lightning's objects for cycles, on import and at exit, is a third of a short run.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
+    if "OMP_WAIT_POLICY" not in os.environ:  # idle threads spin 100 times as long, and two runs then starve each other
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 
 def quieten() -> None:

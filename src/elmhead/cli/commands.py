@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from elmhead.cli import MISTAKES, debugging, quieten, spare_full_collections
+from elmhead.cli import MISTAKES, debugging, quieten, tune_process
 from elmhead.run_folder import MODEL, model_file
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ def report(arguments: argparse.Namespace) -> None:
 def main(argv: list[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     quieten()
-    spare_full_collections()
+    tune_process()
     try:
         arguments.action(arguments)
         sys.stdout.flush()

@@ -16,7 +16,8 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from elmhead.cli import CONF, MISTAKES, debugging, quieten, spare_full_collections
+from elmhead.cli import CONF, MISTAKES, debugging, quieten, tune_process
+from elmhead.run_folder import ERROR, METRICS, UNFINISHED
 
 NAMES = ("data.path", "data.test_path", "data.target", "data.text", "backbone.weights", "cache_dir", "hydra.run.dir")
 
@@ -26,6 +27,9 @@ def train(config: DictConfig) -> float | None:
     quieten()
     context = HydraConfig.get()
     folder, in_sweep = Path(context.runtime.output_dir), context.mode == RunMode.MULTIRUN
+    note = folder / ERROR
+    if (folder / METRICS).exists():  # an earlier run's, which must not pass for the result of these settings
+        note.write_text(f"{UNFINISHED}\n", "utf-8")
     try:
         if in_sweep:
             _refuse_many_devices(config, context)
@@ -34,12 +38,14 @@ def train(config: DictConfig) -> float | None:
         sweep = Sweep(str(folder.parent), _swept_layers(Path(context.sweep.dir))) if in_sweep else None
         metrics = run(config, folder, sweep)
     except (*MISTAKES, OmegaConfBaseException) as error:
+        if in_sweep or note.exists():
+            note.write_text(f"{error}\n", "utf-8")
         if in_sweep:  # Hydra runs the other jobs, and reports only the first failure
-            (folder / "error.txt").write_text(f"{error}\n", "utf-8")
             print(f"Job {folder.name} failed: {str(error).splitlines()[0]}", file=sys.stderr)
         if debugging():
             raise
         raise CompactHydraException(f"Error: {error}") from None
+    note.unlink(missing_ok=True)
     if in_sweep:
         print()
     return metrics.get("head/val_accuracy", metrics.get("head/val_rmse"))
@@ -84,7 +90,7 @@ def quoted(argument: str) -> str:
 
 def main() -> None:
     quieten()
-    spare_full_collections()
+    tune_process()
     sys.argv[1:] = map(quoted, sys.argv[1:])
     try:
         hydra.main(str(CONF), "config", version_base="1.3")(train)()

@@ -10,6 +10,7 @@ from PIL import Image
 
 from elmhead.data import folders
 from elmhead.data.encoders import Arrays, Encoder, Images, Tokens, Words
+from elmhead.data.labels import is_one_hot
 from elmhead.data.readers import npz_part
 from elmhead.data.sources import Items, Source
 
@@ -61,7 +62,8 @@ def open_labelled(
     if path and path.is_dir() and encoder.kind in folders.SUFFIXES:
         return folders.read_classes(folders.splits_of(path)["train"], encoder.kind)
     if path and path.suffix.lower() == ".npz" and encoder.kind in ("images", "arrays"):
-        return npz_part(path, ("", "_train"))
+        rows, y = npz_part(path, ("", "_train"))
+        return rows, y.argmax(1) if task == "classification" and is_one_hot(y) else y
     if "target" in columns:
         from elmhead.data.columns import targets_of
 

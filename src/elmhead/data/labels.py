@@ -1,4 +1,4 @@
-"""Files spell one class in several ways: 7 and 7.0, True and true. The first spelling met is the one that is kept."""
+"""Files spell one class in several ways: 7 and 7.0, True and true, a one-hot row. The first spelling is kept."""
 
 import re
 
@@ -8,6 +8,10 @@ import numpy as np
 def _key(label: object) -> str:
     text = str(label)
     return text.lower() if text.lower() in ("true", "false") else re.sub(r"^(-?\d+)\.0$", r"\1", text)
+
+
+def is_one_hot(y: np.ndarray) -> bool:
+    return bool(y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all())
 
 
 def respelled(labels: np.ndarray, known: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from elmhead.data import archives, folders
 from elmhead.data.dataset import Dataset, split
+from elmhead.data.labels import is_one_hot
 from elmhead.data.sources import Items, Source, Zipped
 
 Parts = dict[str, tuple[Source, np.ndarray]]
@@ -153,8 +154,7 @@ def _arrays(request: Request) -> tuple[Parts, str]:
     if request.test_path:
         parts["test"] = npz_part(request.test_path, ("_test", ""))
     y, task = parts["train"][1], request.task
-    one_hot = y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all()
-    if one_hot and task != "regression":
+    if is_one_hot(y) and task != "regression":
         return {key: (x, hot.argmax(1)) for key, (x, hot) in parts.items()}, "classification"
     if task == "auto":
         distinct = np.unique(y)

@@ -70,6 +70,8 @@ class Table(Source):
         if not isinstance(source, Path):
             self.source = _in_memory(source)
             header = self.source.column_names
+        elif source.is_dir():
+            raise IsADirectoryError(f"{source} is a folder; name a table.")
         elif not source.is_file():
             raise FileNotFoundError(f"There is no file {source}.")
         elif not source.stat().st_size:

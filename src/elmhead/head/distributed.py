@@ -24,7 +24,10 @@ def gather(value: Any) -> list[Any]:
     values = [value] * place()[1]
     if len(values) > 1:
         _used = True
-        dist.all_gather_object(values, value)
+        try:
+            dist.all_gather_object(values, value)
+        except RuntimeError as error:
+            raise ConnectionError(f"Another process has stopped, or cannot be reached: {error}") from error
     return values
 
 

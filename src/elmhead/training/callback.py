@@ -13,6 +13,7 @@ from torch.utils import data
 
 from elmhead.backbones.cut import MAX_WIDTH, capture, freeze, full_precision, pooled
 from elmhead.backbones.layers import device_of, evaluating, trace
+from elmhead.backbones.seal import Seal
 from elmhead.head import OSELM
 from elmhead.head.distributed import gather, place
 from elmhead.head.hidden import SAMPLE_ROWS
@@ -52,6 +53,7 @@ class OSELMCallback(pl.Callback):
         self.layer, self.chunk, self.max_chunks, self.max_width = layer, chunk, max_chunks, max_width
         self.unpack = unpack or _first_two
         self.module: nn.Module | None = None
+        self._seal: Seal | None = None
         self._initial = self.head.state_dict()
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
@@ -125,7 +127,15 @@ class OSELMCallback(pl.Callback):
             return capture([cut], self._forward(x), lambda output: pooled(output, self.max_width))[0]
 
     def predict(self, x: Any) -> Any:
+        self._require_same_weights()
         return self.head.predict(self.features(x))
+
+    def _require_same_weights(self) -> None:
+        if self._seal and self.head.rows_seen and not self._seal.intact():
+            raise ValueError(
+                f"The weights up to {self.layer!r} have changed since the head learned its rows. "
+                "Put them back, or stream the rows through a new OSELMCallback."
+            )
 
     def _attach(self, module: nn.Module) -> None:
         names = [name for name, _ in module.named_modules()]
@@ -133,6 +143,8 @@ class OSELMCallback(pl.Callback):
             raise ValueError(f"The module has no submodule {self.layer!r}. It has: {', '.join(names[1:])}.")
         if self.module not in (None, module):  # rows from another network's features are of no use
             self.head.load_state_dict(self._initial)
+            self._seal = None
+        self._require_same_weights()
         self.module = self._entry = module
         if type(module).forward in (pl.LightningModule.forward, nn.Module.forward):
             self._entry = module.get_submodule(self.layer.split(".")[0])
@@ -156,6 +168,7 @@ class OSELMCallback(pl.Callback):
                 finished = trace(self.module, lambda: self.features(x)).finished  # noqa: B023
                 for part in (*finished, cut):
                     freeze(part)
+                self._seal = Seal(self.module, (*finished, cut))
             yield self.features(x), np.asarray(*to_host(y))
 
 
@@ -169,18 +182,26 @@ def _each_row_once(loader: Any) -> Any:
     """A loader of this process's share of the rows, shuffled, with none dropped or repeated to fill a batch."""
     if not isinstance(loader, data.DataLoader) or isinstance(loader.dataset, data.IterableDataset):
         return loader
-    if loader.batch_sampler is None:  # its items are batches already
-        sampler: Any = loader.sampler
-    else:
-        sampler = loader.sampler if loader.batch_size else [row for batch in loader.batch_sampler for row in batch]
-    sampler = getattr(getattr(sampler, "dataset", None), "_sampler", sampler)  # from inside Lightning's DDP wrapper
-    everything = (data.RandomSampler, data.WeightedRandomSampler, data.DistributedSampler)
-    rows = list(range(len(loader.dataset)) if isinstance(sampler, everything) else sampler)  # type: ignore[arg-type]
+    sampler: Any = loader.sampler  # without a batch sampler, its items are batches already
+    if (batches := loader.batch_sampler) is not None:
+        sampler = batches.sampler if type(batches) is data.BatchSampler else list(chain.from_iterable(batches))
+    rows = _drawn_from(getattr(getattr(sampler, "dataset", None), "_sampler", sampler))  # inside Lightning's wrapper
     rank, count = place()
     rows = np.random.default_rng(0).permutation(np.unique(np.concatenate(gather(rows))))[rank::count].tolist()
     size = loader.batch_size or (None if loader.batch_sampler is None else len(next(iter(loader.batch_sampler))))
     shared = {name: getattr(loader, name) for name in ("num_workers", "collate_fn", "pin_memory", "worker_init_fn")}
     return data.DataLoader(loader.dataset, size, sampler=rows, **shared)
+
+
+def _drawn_from(sampler: Any) -> list[int]:
+    """The rows that `sampler` can give, in this epoch or another."""
+    if isinstance(sampler, data.WeightedRandomSampler):
+        return sampler.weights.nonzero()[:, 0].tolist()
+    if isinstance(sampler, data.RandomSampler):
+        return list(range(len(sampler.data_source)))
+    if isinstance(sampler, data.DistributedSampler):
+        return list(range(len(sampler.dataset)))  # type: ignore[arg-type]
+    return list(sampler)
 
 
 def _rechunked(batches: Iterator[Chunk], size: int) -> Iterator[Chunk]:

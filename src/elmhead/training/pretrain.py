@@ -236,5 +236,10 @@ def pretrain(module: Pretrainer, settings: dict[str, Any], checkpoint: Path) -> 
         trainer = pl.Trainer(**settings, callbacks=[_Watch(checkpoint)], use_distributed_sampler=False)
     except (TypeError, MisconfigurationException) as error:
         raise ValueError(f"trainer: {error}") from error
-    trainer.fit(module, ckpt_path=checkpoint if all(gather(checkpoint.exists())) else None)
+    try:
+        trainer.fit(module, ckpt_path=checkpoint if all(gather(checkpoint.exists())) else None)
+    except SystemExit as stop:  # Lightning leaves without a word on Ctrl-C, and with status 0 on SIGTERM
+        if trainer.received_sigterm or isinstance(stop.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise
     module.backbone.float().cpu().to(memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]

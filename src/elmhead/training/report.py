@@ -11,7 +11,7 @@ from matplotlib import ticker
 from matplotlib.figure import Figure
 
 from elmhead.formats import aligned, csv_writer, formatted
-from elmhead.run_folder import DETAILS, METRICS
+from elmhead.run_folder import DETAILS, ERROR, METRICS, UNFINISHED
 
 AXES = {"elm.hidden": "S", "elm.chunk": "D", "elm.layer": "i", "backbone": "backbone"}
 
@@ -38,13 +38,12 @@ def read_jobs(folder: Path) -> tuple[list[Job], dict[str, str]]:
     jobs, failed = [], {}
     for path in sorted(folder.rglob("overrides.yaml")):
         home = path.parent.parent
-        name = str(home.relative_to(folder))
-        if (home / METRICS).exists():
+        name, error = str(home.relative_to(folder)), home / ERROR
+        if (home / METRICS).exists() and not error.exists():
             details, metrics = (json.loads((home / file).read_text()) for file in (DETAILS, METRICS))
             jobs.append(Job(name, details["settings"], metrics, details["curve"], yaml.safe_load(path.read_text())))
         else:
-            error = home / "error.txt"
-            failed[name] = error.read_text("utf-8").partition("\n")[0] if error.exists() else "it has not finished"
+            failed[name] = error.read_text("utf-8").partition("\n")[0] if error.exists() else UNFINISHED
     if not jobs:
         raise ValueError(f"{folder} holds no finished run." if folder.is_dir() else f"There is no folder {folder}.")
     if len({job.measure for job in jobs}) > 1 or any(job.score("val")[0] is None for job in jobs):

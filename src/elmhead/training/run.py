@@ -20,7 +20,7 @@ from elmhead.data.dataset import Dataset
 from elmhead.data.readers import Request
 from elmhead.head import OSELM
 from elmhead.head.distributed import gather
-from elmhead.model import Model, rows_in
+from elmhead.model import Model, has_been_updated
 from elmhead.run_folder import DETAILS, METRICS, MODEL
 from elmhead.training import prepare
 from elmhead.training.board import Board
@@ -151,7 +151,8 @@ class Run:
         own = self.ranks.own(plan.order)
         entries = ledger.with_labels(features.hashes[features.rows.searchsorted(own)], dataset.labels[own])
         learned, cuts = np.sort(np.concatenate(gather(entries))), self.cuts(prepared)
-        return Model(prepared.encoder, prepared.layers, cuts, self.elm["max_width"], head, learned, dataset.columns)
+        parts = prepared.encoder, prepared.layers, cuts, self.elm["max_width"], head, learned, dataset.columns
+        return Model(*parts, as_trained=True).take_probe()
 
 
 def run(config: DictConfig, folder: Path, sweep: Sweep | None = None) -> dict[str, Any]:
@@ -180,6 +181,7 @@ def run(config: DictConfig, folder: Path, sweep: Sweep | None = None) -> dict[st
             metrics["head/mean_test_accuracy_over_tasks"] = float(np.mean([point["test"] for point in curve]))
         if board:
             settings = _settings(job, prepared, model.cuts)
+            _refuse_to_lose_updates(folder)  # again, as the training may have taken hours
             model.save(folder / MODEL)
             details = {"settings": settings, "curve": curve, "backbone_weights": prepared.file and str(prepared.file)}
             (folder / DETAILS).write_text(json.dumps(details, indent=2) + "\n")
@@ -196,7 +198,8 @@ def run(config: DictConfig, folder: Path, sweep: Sweep | None = None) -> dict[st
 
 def _refuse_to_lose_updates(folder: Path) -> None:
     model, metrics = folder / MODEL, folder / METRICS
-    if model.exists() and metrics.exists() and rows_in(model) != json.loads(metrics.read_text())["head/rows"]:
+    rows = json.loads(metrics.read_text())["head/rows"] if metrics.exists() else 0
+    if model.exists() and has_been_updated(model, rows):
         raise ValueError(f"{model} has been updated since its run. Move it, or choose another hydra.run.dir.")
 
 

@@ -18,6 +18,8 @@ def _classes(classes: np.ndarray) -> str:
 def summary(prepared: Prepared, settings: dict[str, Any], metrics: dict[str, Any], measure: str, folder: Path) -> str:
     dataset = prepared.dataset
     about = _classes(dataset.classes) if measure == "accuracy" else "regression"
+    if dataset.labels.ndim > 1:
+        about += f" on {dataset.labels.shape[1]} targets, with one RMSE over all"
     if measure != "accuracy" and dataset.columns and not np.any(dataset.labels % 1):
         about += " (data.task=classification reads the target as classes)"
     sizes = f"{len(dataset.train):,} train, {len(dataset.val):,} validation, {len(dataset.test):,} test rows"

@@ -50,6 +50,9 @@ def generated_pictures(rows):
 
 
 def pipeline_rate(rows, epochs, width):
+    from elmhead.cli import tune_process
+
+    tune_process()  # as train.py does
     from runs import train
 
     with tempfile.TemporaryDirectory() as folder:

@@ -9,7 +9,6 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor, nn
-from torch.utils import data
 
 from elmhead.backbones.cut import MAX_WIDTH, capture, freeze, full_precision, pooled
 from elmhead.backbones.layers import device_of, evaluating, trace
@@ -18,8 +17,7 @@ from elmhead.head import OSELM
 from elmhead.head.distributed import gather, place
 from elmhead.head.hidden import SAMPLE_ROWS
 from elmhead.head.inputs import to_host
-
-Chunk = tuple[Tensor, Any]
+from elmhead.training.loaders import Chunk, each_row_once, rechunked
 
 
 class OSELMCallback(pl.Callback):
@@ -69,7 +67,7 @@ class OSELMCallback(pl.Callback):
     def stream(self, module: nn.Module, loader: Any) -> OSELM:
         """Freeze `module` up to the layer, and learn every row of `loader` once. Needs no Trainer."""
         self._attach(module)
-        loader, labels = _each_row_once(loader), None
+        loader, labels = each_row_once(loader), None
         if self.head.settings.balanced and not self.head.rows_seen:
             own = [np.asarray(*to_host(self.unpack(batch)[1])) for batch in loader]
             labels = np.concatenate(list(chain.from_iterable(gather(own))))
@@ -79,7 +77,7 @@ class OSELMCallback(pl.Callback):
             for buffer, value in zip(buffers, gather([b.cpu() for b in buffers] if rank == 0 else [])[0], strict=True):
                 buffer.copy_(value)
         size = len(range(rank, self.chunk, count)) or 1
-        chunks: Iterator[Chunk] = islice(_rechunked(self._batches(loader), size), self.max_chunks)
+        chunks: Iterator[Chunk] = islice(rechunked(self._batches(loader), size), self.max_chunks)
         first: list[Chunk] = []
         rows = 0
         while not self.head.calibrated and rows < SAMPLE_ROWS / count and (chunk := next(chunks, None)):
@@ -176,45 +174,3 @@ def _first_two(batch: Any) -> tuple[Any, Any]:
     if not isinstance(batch, tuple | list) or len(batch) < 2:
         raise ValueError("A batch must be (inputs, targets); for another form, pass unpack=lambda batch: (x, y).")
     return batch[0], batch[1]
-
-
-def _each_row_once(loader: Any) -> Any:
-    """A loader of this process's share of the rows, shuffled, with none dropped or repeated to fill a batch."""
-    if not isinstance(loader, data.DataLoader) or isinstance(loader.dataset, data.IterableDataset):
-        return loader
-    sampler: Any = loader.sampler  # without a batch sampler, its items are batches already
-    if (batches := loader.batch_sampler) is not None:
-        sampler = batches.sampler if type(batches) is data.BatchSampler else list(chain.from_iterable(batches))
-    rows = _drawn_from(getattr(getattr(sampler, "dataset", None), "_sampler", sampler))  # inside Lightning's wrapper
-    rank, count = place()
-    rows = np.random.default_rng(0).permutation(np.unique(np.concatenate(gather(rows))))[rank::count].tolist()
-    size = loader.batch_size or (None if loader.batch_sampler is None else len(next(iter(loader.batch_sampler))))
-    shared = {name: getattr(loader, name) for name in ("num_workers", "collate_fn", "pin_memory", "worker_init_fn")}
-    return data.DataLoader(loader.dataset, size, sampler=rows, **shared)
-
-
-def _drawn_from(sampler: Any) -> list[int]:
-    """The rows that `sampler` can give, in this epoch or another."""
-    if isinstance(sampler, data.WeightedRandomSampler):
-        return sampler.weights.nonzero()[:, 0].tolist()
-    if isinstance(sampler, data.RandomSampler):
-        return list(range(len(sampler.data_source)))
-    if isinstance(sampler, data.DistributedSampler):
-        return list(range(len(sampler.dataset)))  # type: ignore[arg-type]
-    return list(sampler)
-
-
-def _rechunked(batches: Iterator[Chunk], size: int) -> Iterator[Chunk]:
-    held: list[Chunk] = []
-    rows = 0
-    for batch in chain(batches, [None]):
-        if batch:
-            held.append(batch)
-            rows += len(batch[1])
-        if rows >= size or (rows and not batch):
-            x, y = (
-                held[0] if len(held) == 1 else (torch.cat([x for x, _ in held]), np.concatenate([y for _, y in held]))
-            )
-            whole = rows - rows % size if batch else rows
-            yield from ((x[start : start + size], y[start : start + size]) for start in range(0, whole, size))
-            held, rows = [(x[whole:], y[whole:])] if whole < rows else [], rows - whole

@@ -61,7 +61,7 @@ def export(model: Model, path: str | os.PathLike[str]) -> float:
     program.model.metadata_props.update({name: json.dumps(value) for name, value in facts.items()})
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this computer's paths
-    expected = model.head(torch.cat(model.cut.features(rows), 1)).numpy(force=True).reshape(len(rows), -1)
+    expected = model.head(model.cut.joined_features(rows)).numpy(force=True).reshape(len(rows), -1)
     with storage.replacing(path) as partial:
         partial.write_bytes(program.model_proto.SerializeToString())
         session = onnxruntime.InferenceSession(partial, providers=["CPUExecutionProvider"])

@@ -72,7 +72,7 @@ class Model:
         source = self.open(inputs)
         with progress(doing, len(source)) as bar:
             for batch in encoded(source, self.encoder):
-                yield batch, torch.cat(self.cut.features(torch.tensor(batch)), 1)
+                yield batch, self.cut.joined_features(torch.tensor(batch))
                 bar.update(len(batch))
 
     def _read(self, inputs: Any, read: Callable[[Tensor], Any]) -> np.ndarray:
@@ -150,7 +150,7 @@ class Model:
         return self
 
     def _probed(self, rows: Tensor) -> Tensor:
-        return torch.cat(self.cut.features(rows), 1).cpu().double().nan_to_num(0, 0, 0)
+        return self.cut.joined_features(rows).cpu().double().nan_to_num(0, 0, 0)
 
     def _matches_probe(self, tolerance: float) -> bool:
         found, expected = self._probed(self.probe["rows"]), self.probe["features"]

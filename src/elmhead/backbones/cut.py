@@ -144,3 +144,7 @@ class Cut(nn.Module):
             parts = [self._taps((trimmed(b) if tokens else b).to(self.device)) for b in x.split(self.batch_size)]
         joined = [torch.cat(layer) for layer in zip(*parts, strict=True)]
         return [layer[order.argsort()] for layer in joined] if tokens else joined
+
+    def joined_features(self, x: Tensor) -> Tensor:
+        """`features` side by side, as a head takes them."""
+        return torch.cat(self.features(x), 1)

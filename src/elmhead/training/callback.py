@@ -166,7 +166,8 @@ class OSELMCallback(pl.Callback):
                 finished = trace(self.module, lambda: self.features(x)).finished  # noqa: B023
                 for part in (*finished, cut):
                     freeze(part)
-                self._seal = Seal(self.module, (*finished, cut))
+                if not (self._seal and self.head.rows_seen):  # otherwise `_attach` has just found it intact
+                    self._seal = Seal(self.module, (*finished, cut))
             yield self.features(x), np.asarray(*to_host(y))
 
 

@@ -198,8 +198,9 @@ def run(config: DictConfig, folder: Path, sweep: Sweep | None = None) -> dict[st
 
 def _refuse_to_lose_updates(folder: Path) -> None:
     model, metrics = folder / MODEL, folder / METRICS
-    rows = json.loads(metrics.read_text())["head/rows"] if metrics.exists() else 0
-    if model.exists() and has_been_updated(model, rows):
+    if not model.exists():
+        return
+    if has_been_updated(model, json.loads(metrics.read_text())["head/rows"] if metrics.exists() else 0):
         raise ValueError(f"{model} has been updated since its run. Move it, or choose another hydra.run.dir.")
 
 

@@ -26,6 +26,15 @@ from runs import prepare, train
 
 CUTS = {"iris": [(3, 5), (4, 5)], "imdb": [(4, 10)], "cifar10": [(55, 600), (65, 9)], "cifar100": [(55, 850), (65, 70)]}
 TRIALS = 5
+VARIANTS = (
+    "elm.layer=55",
+    "elm.direct=true",
+    "elm.hidden=2500",
+    "elm.layer=[55,57,61,65]",
+    "elm.layer=[29,41,55] elm.hidden=2500",
+    "elm.layer=[29,41,55] elm.hidden=600 elm.direct=true",
+    "elm.layer=[29,41,55] elm.hidden=2500 elm.direct=true",
+)
 
 
 class Results(defaultdict):
@@ -145,15 +154,7 @@ def mirrored(overrides):
 
 def variants(overrides):
     overrides, rows = ["data=cifar10", *overrides], []
-    for change in (
-        "elm.layer=55",
-        "elm.direct=true",
-        "elm.hidden=2500",
-        "elm.layer=[55,57,61,65]",
-        "elm.layer=[29,41,55] elm.hidden=2500",
-        "elm.layer=[29,41,55] elm.hidden=600 elm.direct=true",
-        "elm.layer=[29,41,55] elm.hidden=2500 elm.direct=true",
-    ):
+    for change in VARIANTS:
         metrics = train(*overrides, *change.split(), "elm.trials=3", "elm.chunk=50000")
         rows.append(
             [f"`{change}`", f"{100 * metrics['head/val_accuracy']:.2f} ± {100 * metrics['head/val_accuracy_std']:.2f}"]

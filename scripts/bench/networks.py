@@ -11,7 +11,7 @@ from bench.isolate import best_time, isolated
 from markdown_table import table
 
 
-def feature_rates(width, layer, device):
+def feature_rates(width, layer, device, rows=None):
     import torch
 
     from elmhead.backbones import VGG16, Signature
@@ -19,9 +19,8 @@ def feature_rates(width, layer, device):
     from elmhead.backbones.layers import Layers
 
     backbone = VGG16(Signature((3, 32, 32), 10), width).to(device)
-    x = torch.randint(
-        256, (16_384 if device == "cuda" else round(512 / width), 3, 32, 32), dtype=torch.uint8, device=device
-    )
+    rows = rows or (16_384 if device == "cuda" else round(512 / width))
+    x = torch.randint(256, (rows, 3, 32, 32), dtype=torch.uint8, device=device)
     for _ in range(20):
         backbone(x[:8]).detach()  # real BatchNorm statistics
     cut = Cut(backbone.eval(), [Layers(backbone).find(layer)], MAX_WIDTH, torch.device(device))

@@ -4,6 +4,8 @@ defaults:
   - elm: default
   - backbone: vgg16
   - data: digits
+  - logger: tensorboard
+  - callbacks: null
   - experiment: null
   - sweep: null
 

@@ -1,16 +1,15 @@
 """`experiment=incremental` beside its baselines, on the same features and tasks. Takes the overrides of train.py."""
 
 import sys
-from itertools import pairwise
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
 from elmhead.head.hidden import SAMPLE_ROWS
-from elmhead.training.teach import Plan
+from elmhead.pipeline.metrics import mean_curve
 from markdown_table import mean_and_spread, table
-from runs import prepare, train
+from runs import train
 
 
 def class_means(x, y, tasks, classes):
@@ -59,28 +58,20 @@ def baselines(x, y, tasks, val, test):
     return curves
 
 
-def load(overrides):
-    """The run, its features and class numbers, each task's rows, and the validation and test rows."""
-    job, prepared = prepare(*overrides)
-    dataset = prepared.dataset
-    x = job.features(prepared)[np.arange(len(dataset.labels))].cpu()
-    y = torch.from_numpy(dataset.classes.searchsorted(dataset.labels))
-    plan = Plan.of(dataset, job.callback(0, "classification"), job.elm["tasks"], job.seed)
-    order, val, test = map(torch.from_numpy, (plan.order, dataset.val, dataset.test))
-    tasks = [order[a:b] for a, b in pairwise([0, *(plan.ends[done - 1] for done in sorted(plan.watched))])]
-    return job, x, y, tasks, val, test
-
-
 def main(overrides):
-    metrics = train(*overrides)
-    job, x, y, tasks, val, test = load(overrides)
-    curves = {"elmhead, task after task": [point["test"] for point in metrics["curve"]]}
+    job = train(*overrides)
+    dataset, metrics = job.dataset, job.metrics
+    x = job.extracted.features[np.arange(len(dataset.labels))].cpu()
+    y = torch.from_numpy(dataset.classes.searchsorted(dataset.labels))
+    order, val, test = map(torch.from_numpy, (job.plan.learned, dataset.val, dataset.test))
+    tasks = order.tensor_split(job.plan.task_ends[:-1])
+    curves = {"elmhead, task after task": [point["test"] for point in mean_curve(job.lessons)]}
     curves |= baselines(x, y, tasks, val, test)
     rows = [[name, f"{100 * found[-1]:.2f}", f"{100 * np.mean(found):.2f}"] for name, found in curves.items()]
     rows[0][1] += f" ± {100 * spread:.2f}" if (spread := metrics["head/test_accuracy_std"]) else ""
     at_once = []
-    for trial in range(job.elm["trials"]):
-        head = job.callback(trial, "classification").head.calibrate(x[tasks[0][:SAMPLE_ROWS]])
+    for trial in range(job.elm.trials):
+        head = job.new_head(trial).calibrate(x[tasks[0][:SAMPLE_ROWS]])
         everything = torch.cat(tasks).sort().values
         head.fit(x[everything], y[everything])
         at_once.append(100 * float((head.predict(x[test]) == y[test]).double().mean()))

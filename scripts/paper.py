@@ -19,7 +19,6 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from elmhead import OSELM
-from elmhead.backbones.cut import MAX_WIDTH, Cut
 from elmhead.data.encoders import text_of
 from markdown_table import mean_and_spread, table
 from runs import prepare, train
@@ -40,12 +39,13 @@ VARIANTS = (
 class Results(defaultdict):
     """For each method, (test accuracy, trainable parameters, seconds) of every repeat."""
 
-    def head(self, name, metrics):
+    def head(self, name, job):
+        metrics = job.metrics
         self[name].append((metrics["head/test_accuracy"], metrics["head/parameters"], metrics["head/fit_seconds"]))
         self.spreads[name] = metrics["head/test_accuracy_std"]
 
-    def backbone(self, name, metrics):
-        self[name].append([metrics[f"backbone/{key}"] for key in ("test_accuracy", "parameters", "train_seconds")])
+    def backbone(self, name, job):
+        self[name].append([job.metrics[f"backbone/{key}"] for key in ("test_accuracy", "parameters", "train_seconds")])
 
     def classic(self, name, model, x_train, y_train, x_test, y_test):
         start = time.perf_counter()
@@ -66,7 +66,7 @@ class Results(defaultdict):
 
 
 def iris(results, overrides):
-    dataset = prepare("data=iris", *overrides)[1].dataset
+    dataset = prepare("data=iris", *overrides).dataset
     x, y = dataset.sources[0].items, dataset.labels
     models = {
         "SVM": SVC(),
@@ -80,10 +80,10 @@ def iris(results, overrides):
 
 def imdb(results, overrides):
     for name in ("rnn", "lstm"):
-        metrics = train("data=imdb", f"backbone={name}", *overrides)
-        results.backbone(f"{name}, states averaged", metrics)
-        results.head(f"{name}, states averaged, default head", metrics)
-    dataset = prepare("data=imdb", "backbone=lstm", *overrides)[1].dataset
+        job = train("data=imdb", f"backbone={name}", *overrides)
+        results.backbone(f"{name}, states averaged", job)
+        results.head(f"{name}, states averaged, default head", job)
+    dataset = prepare("data=imdb", "backbone=lstm", *overrides).dataset
     texts, y = np.array([text_of(file) for source in dataset.sources for file in source.items], object), dataset.labels
     words = TfidfVectorizer()
     parts = (
@@ -102,14 +102,11 @@ def imdb(results, overrides):
 
 
 def cifar(results, overrides, name):
-    job, prepared = prepare(f"experiment={name}", *overrides)
-    dataset, features = prepared.dataset, job.features(prepared)
+    job = train(f"experiment={name}", *overrides)
+    dataset, features = job.dataset, job.extracted.features
     y = torch.from_numpy(dataset.classes.searchsorted(dataset.labels))
     for trial in range(TRIALS):
-        start, layer = (
-            time.perf_counter(),
-            job.callback(trial, "classification").head.calibrate(features[dataset.train[:1]]),
-        )
+        start, layer = time.perf_counter(), job.new_head(trial).calibrate(features[dataset.train[:1]])
         beta = (
             torch.linalg.pinv(layer.activations(features[dataset.train])).cpu()
             @ torch.eye(y.max() + 1).double()[y[dataset.train]]
@@ -129,10 +126,10 @@ def reproduce(name, seeds, overrides):
     for seed in range(seeds):
         own = [*overrides, f"seed={seed}"]
         for number, (layer, hidden) in enumerate(CUTS[name]):
-            metrics = train(f"experiment={name}", f"elm.layer={layer}", f"elm.hidden={hidden}", trials, *own)
+            job = train(f"experiment={name}", f"elm.layer={layer}", f"elm.hidden={hidden}", trials, *own)
             if not number:
-                results.backbone("backbone alone", metrics)
-            results.head(f"paper's recipe, i={layer}, S={hidden}", metrics)
+                results.backbone("backbone alone", job)
+            results.head(f"paper's recipe, i={layer}, S={hidden}", job)
         same_backbone = ["backbone.pool=last"] * (name == "imdb")
         results.head("our defaults, all rows", train(f"data={name}", *same_backbone, trials, *own))
         {"iris": iris, "imdb": imdb}.get(name, lambda *arguments: cifar(*arguments, name))(results, own)
@@ -141,12 +138,9 @@ def reproduce(name, seeds, overrides):
 
 def mirrored(overrides):
     """Validation accuracies of default heads that also learn each training picture's mirror image."""
-    job, prepared = prepare(*overrides)
-    dataset, features, rows = prepared.dataset, job.features(prepared), np.sort(prepared.dataset.train)
-    cut = Cut(prepared.backbone, job.cuts(prepared), MAX_WIDTH, job.ranks.device)
-    flipped = torch.cat(
-        [cut.features(torch.tensor(batch).flip(3))[0] for batch in dataset.encoded(prepared.encoder, rows)]
-    )
+    job = train(*overrides)
+    dataset, features, rows, cut = job.dataset, job.extracted.features, np.sort(job.dataset.train), job.model().cut
+    flipped = torch.cat([cut(torch.tensor(batch).flip(3)) for batch in dataset.encoded(job.prepared.encoder, rows)])
     x, y = torch.cat([features[rows], flipped]), np.tile(dataset.labels[rows], 2)
     heads = (OSELM(seed=trial).fit(x, y) for trial in range(TRIALS))
     return [100 * np.mean(head.predict(features[dataset.val]) == dataset.labels[dataset.val]) for head in heads]
@@ -155,7 +149,7 @@ def mirrored(overrides):
 def variants(overrides):
     overrides, rows = ["data=cifar10", *overrides], []
     for change in VARIANTS:
-        metrics = train(*overrides, *change.split(), "elm.trials=3", "elm.chunk=50000")
+        metrics = train(*overrides, *change.split(), "elm.trials=3", "elm.chunk=50000").metrics
         rows.append(
             [f"`{change}`", f"{100 * metrics['head/val_accuracy']:.2f} ± {100 * metrics['head/val_accuracy_std']:.2f}"]
         )

@@ -20,7 +20,7 @@ ROOT = Path(__file__).parent.parent
 @pytest.fixture
 def train(tmp_path):
     """Runs the real configs in this process, and returns the metrics with the run's `folder` and `model` file."""
-    from elmhead.training.run import run
+    from elmhead.pipeline.run import run
 
     def train(*overrides, sweep=None):
         with initialize_config_dir(str(CONF), version_base="1.3"):

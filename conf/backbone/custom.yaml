@@ -9,4 +9,5 @@ recipe:
   weight_decay: 0.01
   smoothing: 0.0
   shift: 0.0
+  cutout: 0.0
   clip: null

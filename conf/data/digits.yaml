@@ -1,3 +1,4 @@
+_target_: elmhead.data.readers.Digits
 name: digits
 val_fraction: 0.1
 test_fraction: 0.2

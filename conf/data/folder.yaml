@@ -1,3 +1,4 @@
+_target_: elmhead.data.readers.Folder
 name: folder
 path: null # class folders, or train/, val/ and test/ with class folders in each
 test_path: null

@@ -1,6 +1,7 @@
 defaults:
   - override /backbone@_global_.backbone: none
 
+_target_: elmhead.data.readers.TableFile
 name: table
 path: null
 test_path: null

@@ -15,24 +15,24 @@ def feature_rates(width, layer, device, rows=None):
     import torch
 
     from elmhead.backbones import VGG16, Signature
-    from elmhead.backbones.cut import MAX_WIDTH, Cut, full_precision, pooled
-    from elmhead.backbones.layers import Layers
+    from elmhead.backbones.cut import MAX_WIDTH, BackboneCut, pooled
+    from elmhead.kernels.precision import full_precision
 
     backbone = VGG16(Signature((3, 32, 32), 10), width).to(device)
     rows = rows or (16_384 if device == "cuda" else round(512 / width))
     x = torch.randint(256, (rows, 3, 32, 32), dtype=torch.uint8, device=device)
     for _ in range(20):
         backbone(x[:8]).detach()  # real BatchNorm statistics
-    cut = Cut(backbone.eval(), [Layers(backbone).find(layer)], MAX_WIDTH, torch.device(device))
+    cut = BackboneCut(backbone.eval(), [backbone.net[layer - 2]])  # layer 1 is the input
 
     def plain(size):
         with full_precision(torch.device(device)):
             return torch.cat([pooled(backbone.net[: layer - 1](batch.float()), MAX_WIDTH) for batch in x.split(size)])
 
-    error = float((cut.features(x[:64])[0] - plain(256)[:64]).abs().max() / plain(256)[:64].abs().max())
+    error = float((cut(x[:64]) - plain(256)[:64]).abs().max() / plain(256)[:64].abs().max())
     sizes = (256, 1024, 4096) if device == "cuda" else (16, 32, 64, 128)
     theirs = min(best_time(lambda size=size: plain(size)) for size in sizes)
-    return len(x) / best_time(lambda: cut.features(x), 6), len(x) / theirs, error
+    return len(x) / best_time(lambda: cut(x), 6), len(x) / theirs, error
 
 
 def features(device):
@@ -48,7 +48,7 @@ def generated_pictures(rows):
     return random.integers(256, size=(rows, 32, 32, 3), dtype=np.uint8), np.arange(rows) % 10
 
 
-def pipeline_rate(rows, epochs, width):
+def pipeline_rate(rows, epochs, width, batch, device, *overrides):
     from elmhead.cli import tune_process
 
     tune_process()  # as train.py does
@@ -56,23 +56,19 @@ def pipeline_rate(rows, epochs, width):
 
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder) / "a.npz", **dict(zip(("x_train", "y_train"), generated_pictures(rows), strict=True)))
-        data = [
-            "data=arrays",
-            f"data.path={folder}/a.npz",
-            "data.flip=true",
-            "data.test_fraction=0",
-            f"cache_dir={folder}",
-        ]
-        metrics = train(*data, "backbone=vgg16", f"backbone.width={width}", f"trainer.max_epochs={epochs}")
+        data = ["data=arrays", f"data.path={folder}/a.npz", "data.flip=true", "data.test_fraction=0"]
+        network = ["backbone=vgg16", f"backbone.width={width}", f"backbone.recipe.batch={batch}"]
+        trainer = [f"trainer.max_epochs={epochs}", f"trainer.accelerator={device}", f"cache_dir={folder}"]
+        metrics = train(*data, *network, *trainer, *overrides).metrics
     return epochs * metrics["head/rows"] / metrics["backbone/train_seconds"]
 
 
-def bare_rate(rows, epochs, width, device):
+def bare_rate(rows, epochs, width, batch, device):
     """The same network, precision, layout and optimiser, with no augmentation, validation or checkpoints."""
     import torch
 
     from elmhead.backbones import VGG16, Signature
-    from elmhead.training.pretrain import best_precision
+    from elmhead.lightning.pretrainer import best_precision
 
     backbone = VGG16(Signature((3, 32, 32), 10), width).to(device, memory_format=torch.channels_last)
     x, y = (torch.from_numpy(array).to(device) for array in generated_pictures(rows))
@@ -84,9 +80,9 @@ def bare_rate(rows, epochs, width, device):
 
     def fit():
         for _ in range(epochs):
-            for batch in torch.randperm(rows, device=device).tensor_split(math.ceil(rows / 128)):
+            for part in torch.randperm(rows, device=device).tensor_split(math.ceil(rows / batch)):
                 with torch.autocast(device, torch.bfloat16, enabled=mixed):
-                    loss = torch.nn.functional.cross_entropy(backbone.net(x[batch]), y[batch])
+                    loss = torch.nn.functional.cross_entropy(backbone.net(x[part]), y[part])
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()
@@ -95,13 +91,12 @@ def bare_rate(rows, epochs, width, device):
 
 
 def pretraining(device):
-    rows, epochs, width = (50_000, 3, 1.0) if device == "cuda" else (20_000, 4, 0.25)
-    ours, bare = (
-        isolated(pipeline_rate, rows, epochs, width),
-        isolated(bare_rate, rows * 9 // 10, epochs, width, device),
-    )
-    cells = [width, f"{ours:,.0f}", f"{bare:,.0f}", f"{ours / bare:.2f}x"]
-    table("Pretraining VGG16, pictures a second", ["width", "train.py", "bare loop", "ratio"], [cells])
+    rows, *sizes = (50_000, 15, 1.0, 512) if device == "cuda" else (20_000, 4, 0.25, 128)
+    bare = isolated(bare_rate, rows * 9 // 10, *sizes, device)
+    for setting in [(), ("backbone.recipe.cuda_graph=true",)][: 2 if device == "cuda" else 1]:
+        ours = isolated(pipeline_rate, rows, *sizes, device, *setting)
+        cells = [" ".join(setting) or "defaults", f"{ours:,.0f}", f"{bare:,.0f}", f"{ours / bare:.2f}x"]
+        table("Pretraining VGG16, pictures a second", ["settings", "train.py", "bare loop", "ratio"], [cells])
 
 
 def callback_times(chunk, device):

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from elmhead.head import OSELM
+    from elmhead.lightning.callback import OSELMCallback
     from elmhead.model import Model, load
-    from elmhead.training.callback import OSELMCallback
 
 __all__ = ["OSELM", "Model", "OSELMCallback", "load"]
-_HOMES = {"OSELM": "head", "Model": "model", "load": "model", "OSELMCallback": "training.callback"}
+_HOMES = {"OSELM": "head", "Model": "model", "load": "model", "OSELMCallback": "lightning.callback"}
 
 
 def __getattr__(name: str) -> Any:

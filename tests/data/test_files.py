@@ -18,14 +18,15 @@ from torchvision.datasets import CIFAR10
 from elmhead.data import archives
 from elmhead.data.dataset import split
 from elmhead.data.encoders import Images, Words
-from elmhead.data.readers import Request, read
+from elmhead.data.readers import ArrayFile, Cifar, Folder, Imdb
 from elmhead.data.sources import Items, Zipped
 
 GREY = np.kron(np.array([[0, 80], [160, 240]], np.uint8), np.ones((16, 16), np.uint8))
 
 
 def load(name, path, **settings):
-    dataset = read(Request(name, path, **settings), 0, path, ("images", "texts"))
+    kind = {"arrays": ArrayFile, "cifar10": Cifar, "folder": Folder, "imdb": Imdb}[name]
+    dataset = kind(name, path, **settings).read(0, path, ("images", "texts"))
     return dataset, np.concatenate(list(dataset.encoded(dataset.fit_encoder(), np.arange(len(dataset.labels)))))
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from elmhead.data import dates
-from elmhead.data.readers import Request, read
+from elmhead.data.readers import TableFile
 from elmhead.data.tables import Table
 
 HEADER = ["size", "unit price", "colour", "code"]
@@ -25,7 +25,7 @@ def write(path, rows=ROWS, header=HEADER, delimiter=",", before="", encoding="ut
 
 
 def load(path, target="code", **settings):
-    dataset = read(Request("table", path, target=target, **settings), 0, path.parent, ("table",))
+    dataset = TableFile("table", path, target=target, **settings).read(0, path.parent, ("table",))
     encoder = dataset.fit_encoder()
     return np.concatenate(list(dataset.encoded(encoder, np.arange(len(dataset.labels))))), dataset, encoder
 

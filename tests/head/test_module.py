@@ -17,8 +17,7 @@ from reference import assert_batch, blobs, stream
 from safetensors.torch import save_file
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from elmhead import OSELM
-from elmhead.head import storage
+from elmhead import OSELM, storage
 from elmhead.head.inputs import fetch_together
 
 X, Y = blobs(1400)

@@ -13,7 +13,8 @@ from reference import assert_batch, blobs, stream
 from threadpoolctl import threadpool_info
 
 from elmhead import OSELM
-from elmhead.head import cores, products
+from elmhead.head import products
+from elmhead.kernels import cores
 
 needs_openmp = pytest.mark.skipif(not cores.AVAILABLE, reason="this torch has no GNU OpenMP interface")
 

@@ -97,5 +97,5 @@ def test_the_benchmarks_parts(script, shell):
     work = head.Work(1200, 100, True, 20, 3, 8)
     assert head.contend("elmhead", work, "float64", "cpu") > 0 and head.last_error("elmhead", work, "cpu") < 1e-4
     assert networks.feature_rates(0.05, 55, "cpu", rows=64)[2] < 1e-4
-    assert networks.bare_rate(64, 1, 0.05, "cpu") > 0
+    assert networks.bare_rate(64, 1, 0.05, 16, "cpu") > 0 and networks.pipeline_rate(64, 1, 0.05, 16, "cpu") > 0
     assert "pretraining" in shell(sys.executable, SCRIPTS / "benchmark.py", "--help").stdout

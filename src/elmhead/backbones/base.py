@@ -3,10 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+
+from elmhead.backbones.tracing import Trace, device_of, trace
 
 PADDING = -1  # the token id after the end of a text
 EXAMPLE_TOKENS = 8
@@ -56,6 +59,9 @@ class Backbone(nn.Module):
 
     takes: ClassVar[tuple[str, ...]] = ("images", "arrays", "table")  # kinds of data
     needs_training = True
+    is_pretrained = False  # if so, `fetch` gets it by name, with its preprocessing
+    has_one_logit = False  # for two classes
+    usual_rows: ClassVar[Signature] = Signature((3, 32, 32), 10)  # the paper's data for it, for `elmhead layers`
     maps_channels_last = False  # whether 4-D outputs are (rows, height, width, channels)
     net: nn.Module
 
@@ -80,6 +86,14 @@ class Backbone(nn.Module):
     def stages(self) -> list[str]:
         """The layers that get numbers: the network's children, with lists of layers opened up."""
         return ["input", *_stages(self.net, "")]
+
+    @cached_property
+    def trace(self) -> Trace:
+        """How it runs, on made-up rows."""
+        try:
+            return trace(self, lambda: self(self.example().to(device_of(self))))
+        except (RuntimeError, AttributeError) as error:
+            raise ValueError(f"The backbone cannot take rows of shape {self.signature.shape}: {error}") from error
 
     def example(self, rows: int = 2) -> Tensor:
         """Made-up rows to trace the network with."""

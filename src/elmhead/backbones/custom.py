@@ -1,8 +1,8 @@
 """A user's own `nn.Module` as a backbone."""
 
-import pkgutil
 import sys
 import sysconfig
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -27,18 +27,19 @@ class Custom(Backbone):
         self.net, self.input = net, _Scale(255 if pixels else 1)
         self.aliases = {"logits": "output"}
 
-    def code(self) -> list[str]:
-        """The source that decides the module's outputs: its classes' files, and all imported ones of the user's."""
-        homes = {kind.__module__ for part in self.net.modules() for kind in type(part).__mro__}
-        files = set()
-        for name, module in list(sys.modules.items()):
-            file, package = getattr(module, "__dict__", {}).get("__file__"), name.split(".")[0]
-            if file and package != "torch" and (name in homes or _is_users(package, Path(file))):
-                files.add(Path(file))
-        return [repr(self.net), *sorted(file.read_bytes().hex() for file in files if file.is_file())]
-
     def stages(self) -> list[str]:
         return [*super().stages(), "output"]
+
+
+def source_of(objects: Iterable[object]) -> list[str]:
+    """The code that decides what `objects` do: their classes' files, and all imported ones of the user's."""
+    homes = {kind.__module__ for one in objects for kind in type(one).__mro__}
+    files = set()
+    for name, module in list(sys.modules.items()):
+        file, package = getattr(module, "__dict__", {}).get("__file__"), name.split(".")[0]
+        if file and package != "torch" and (name in homes or _is_users(package, Path(file))):
+            files.add(Path(file))
+    return sorted(file.read_bytes().hex() for file in files if file.is_file())
 
 
 def _is_users(package: str, file: Path) -> bool:
@@ -46,21 +47,11 @@ def _is_users(package: str, file: Path) -> bool:
     return not installed and package not in ("elmhead", "__main__", "__mp_main__")
 
 
-def locate(target: str) -> Any:
-    """The class or function that a user names, such as `package.Class`; it may be in the working folder."""
-    if "" not in sys.path:
-        sys.path.append("")
+def instance(factory: Any, *arguments: Any) -> Any:
     try:
-        return pkgutil.resolve_name(target)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(f"Cannot import {target}: {error}") from error
-
-
-def instance(factory: Any, arguments: dict[str, Any]) -> nn.Module:
-    try:
-        return factory(**arguments)
+        return factory(*arguments)
     except TypeError as error:
-        raise ValueError(f"Cannot build the module from the arguments {arguments}: {error}") from error
+        raise ValueError(f"Cannot build the backbone: {error}") from error
 
 
 class _Scale(nn.Module):

@@ -1,19 +1,22 @@
-"""Features from a frozen network: run it as far as the cut, and pool what comes out to a bounded width."""
+"""Features from a frozen network: run it as far as a layer, the cut, and pool what comes out to a bounded width."""
 
-import copy
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from elmhead.backbones import fusion
 from elmhead.backbones.base import EXAMPLE_TOKENS, PADDING, Backbone, mean_over_steps, trimmed
-from elmhead.backbones.fusion import fuse
-from elmhead.backbones.layers import Layers, Trace, first_tensor, hooked
+from elmhead.backbones.tracing import Trace, device_of, evaluating, first_tensor, hooked, trace
+from elmhead.devices import upload
+from elmhead.kernels import Checked
+from elmhead.kernels.precision import full_precision
 
 MAX_WIDTH = 4096
 CPU_BATCH_VALUES = 2**21  # the largest output of a batch then stays in a CPU's cache
@@ -22,24 +25,6 @@ GPU_BATCH_VALUES = 2**27
 
 class _Reached(BaseException):
     """Stops a forward pass. Not an Exception, so that no module catches it."""
-
-
-def capture(modules: Sequence[nn.Module], run: Callable[[], Any], reduce: Callable[[Tensor], Tensor]) -> list[Tensor]:
-    """Call `run` until each of `modules` has given an output, and no further. Returns copies of them, reduced."""
-    found: dict[nn.Module, Tensor] = {}
-    wanted = set(modules)
-
-    def keep(module: nn.Module, _: Any, output: Any) -> None:
-        if module not in found:
-            found[module] = reduce(first_tensor(output)).clone()  # an in-place layer may follow
-        if len(found) == len(wanted) and not torch.compiler.is_compiling():  # an export drops unused steps itself
-            raise _Reached
-
-    with hooked([module.register_forward_hook(keep) for module in wanted]), suppress(_Reached):
-        run()
-    if len(found) < len(wanted):
-        raise ValueError("The forward pass never calls the layer to cut at.")
-    return [found[module] for module in modules]
 
 
 def pooled(output: Tensor, max_width: int, real: Tensor | None = None) -> Tensor:
@@ -57,94 +42,112 @@ def pooled(output: Tensor, max_width: int, real: Tensor | None = None) -> Tensor
     return output.flatten(1) if output.ndim > 1 else output[:, None]
 
 
-def freeze(module: nn.Module) -> None:
-    """No gradients, no dropout and no running statistics, even if a parent is later put in training mode."""
-    for part in module.requires_grad_(False).eval().modules():
-        if _stay_frozen not in part._forward_pre_hooks.values():
-            part.register_forward_pre_hook(_stay_frozen)
+class Cut:
+    """Gives the features of some `layers` of any `network`, whose weights must not change meanwhile.
 
-
-def _stay_frozen(module: nn.Module, _: Any) -> None:
-    module.training = False
-
-
-@contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """Plain float32, so that features do not depend on the device or the batch beyond rounding."""
-    backends: Any = torch.backends
-    cudnn, mkldnn = backends.cudnn, backends.mkldnn
-    operations = (backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.conv, mkldnn.matmul)
-    before = [operation.fp32_precision for operation in operations]
-    for operation in operations:
-        operation.fp32_precision = "ieee"
-    try:
-        with torch.no_grad(), torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        for operation, precision in zip(operations, before, strict=True):
-            operation.fp32_precision = precision
-
-
-class Cut(nn.Module):
-    """A private, frozen and faster copy of a backbone that gives the features of some of its layers.
-
-    A `portable` one keeps to operations that can be exported.
+    `mask` takes a batch of inputs, and marks the (rows, steps) of a sequence that are not padding.
     """
 
     def __init__(
-        self, backbone: Backbone, names: list[str], max_width: int, device: torch.device, portable: bool = False
+        self,
+        network: nn.Module,
+        layers: Sequence[nn.Module],
+        max_width: int = MAX_WIDTH,
+        mask: Callable[[Any], Tensor] | None = None,
     ) -> None:
-        super().__init__()
-        self.names, self.max_width, self.device = names, max_width, device
-        self._lock = threading.Lock()
-        trace = self._copy(backbone)
-        end = max(trace.finished[module] for module in self._tapped)
-        trace.shapes = {module: shape for module, shape in trace.shapes.items() if trace.finished[module] <= end}
-        longer = backbone.signature.shape[0] / EXAMPLE_TOKENS if backbone.signature.vocabulary else 1
-        values = CPU_BATCH_VALUES if device.type == "cpu" else GPU_BATCH_VALUES
-        self.batch_size = min(max(int(values / longer / max(map(math.prod, trace.shapes.values()))), 4), 4096)
-        onednn = device.type == "cpu" and torch.backends.mkldnn.is_available() and not portable
-        with full_precision(device):
-            example = backbone.example().to(device)
-            expected = self(example)
-            # A BatchNorm's input may have another use, a `view` may need the usual layout, or torch may have changed.
-            with suppress(RuntimeError, AttributeError):
-                fuse(trace, self._tapped, self.batch_size if onednn else None)
-                if (self(example) - expected).abs().max() <= 1e-4 * expected.abs().max():
-                    return
-        self._copy(backbone)
+        self.network, self.layers, self.max_width, self.mask = network, layers, max_width, mask
+        self.trace: Trace | None = None  # what runs as far as the cut; the first batch shows it
+        self.batch_shape: tuple[int, ...] = ()  # of the batches that the fused network is made for
+        self._fused: fusion.Forwards = {}
+        self._fusable = False
+        self._checked, self._lock = Checked(), threading.Lock()
 
-    def _copy(self, backbone: Backbone) -> Trace:
-        self.backbone = copy.deepcopy(backbone).to(self.device).eval().requires_grad_(False)
-        layers = Layers(self.backbone)
-        self._tapped = [layers.modules[name] for name in self.names]
-        return layers.trace
+    def __call__(self, x: Any) -> Tensor:
+        """(rows, width): the layers' features side by side, as a head takes them."""
+        features = self.each(x)
+        return features[0] if len(features) == 1 else torch.cat(features, 1)
 
-    def _taps(self, x: Tensor) -> list[Tensor]:
-        real = x != PADDING if self.backbone.signature.vocabulary else None
+    def each(self, x: Any) -> list[Tensor]:
+        """(rows, width) for each layer. `x` is one batch, as the network's `forward` takes it."""
+        with self._frozen():
+            return self._batch(x)
 
-        def reduce(output: Tensor) -> Tensor:
-            if self.backbone.maps_channels_last and output.ndim == 4 and output.shape[1] == output.shape[2]:
-                output = output.permute(0, 3, 1, 2)
-            return pooled(output, self.max_width, real)
+    def plain(self, x: Any) -> list[Tensor]:
+        """The same by the network's own operators, in whatever mode it is in. Nothing after the cut runs."""
+        found: dict[nn.Module, Tensor] = {}
+        wanted, real = set(self.layers), self.mask(x).bool() if self.mask else None
 
-        return capture(self._tapped, lambda: self.backbone(x), reduce)
+        def keep(module: nn.Module, _: Any, output: Any) -> None:
+            if module not in found:
+                found[module] = self._pooled(first_tensor(output), real).clone()  # an in-place layer may follow
+            if len(found) == len(wanted) and not torch.compiler.is_compiling():  # an export drops unused steps itself
+                raise _Reached
 
-    def forward(self, x: Tensor) -> Tensor:
-        """One batch's features, joined."""
-        return torch.cat(self._taps(x), 1)
+        with hooked([module.register_forward_hook(keep) for module in wanted]), suppress(_Reached):
+            self.network(x)
+        if len(found) < len(wanted):
+            raise ValueError("The forward pass never calls the layer to cut at.")
+        return [found[module] for module in self.layers]
 
-    def features(self, x: Tensor) -> list[Tensor]:
-        """(rows, width) for each layer, computed in batches of the size that suits the device."""
-        tokens = bool(self.backbone.signature.vocabulary)
-        if tokens:  # texts of like length share a batch, which spares most of the padding
-            order = (x != PADDING).sum(1).argsort(stable=True)
-            x = x[order]
-        with self._lock, full_precision(self.device):
-            parts = [self._taps((trimmed(b) if tokens else b).to(self.device)) for b in x.split(self.batch_size)]
-        joined = [torch.cat(layer) for layer in zip(*parts, strict=True)]
-        return [layer[order.argsort()] for layer in joined] if tokens else joined
+    def _pooled(self, output: Tensor, real: Tensor | None) -> Tensor:
+        return pooled(output, self.max_width, real)
 
-    def joined_features(self, x: Tensor) -> Tensor:
-        """`features` side by side, as a head takes them."""
-        return torch.cat(self.features(x), 1)
+    @contextmanager
+    def _frozen(self) -> Iterator[None]:
+        with self._lock, evaluating(self.network), full_precision(device_of(self.network)):
+            yield
+
+    def _adopt(self, found: Trace, batch_shape: tuple[int, ...]) -> None:
+        self.trace, self.batch_shape = found, batch_shape
+        self._fusable = bool(batch_shape) and any(map(fusion.can_fuse, found.input_shapes))
+
+    def _batch(self, x: Any) -> list[Tensor]:
+        shape = tuple(x.shape) if isinstance(x, Tensor) else ()
+        if self.trace is None:
+            self._adopt(trace(self.network, lambda: self.plain(x)), shape)
+        if not self._fusable or shape[1:] != self.batch_shape[1:]:
+            return self.plain(x)
+        # A BatchNorm's input may have another use, or a `view` may need the usual layout. Full batches get other
+        # kernels than the rest, so each kind is checked.
+        case = x.device, x.dtype, shape == self.batch_shape
+        return self._checked.run(case, lambda: self._fast(x), lambda: self.plain(x))
+
+    def _fast(self, x: Tensor) -> list[Tensor]:
+        assert self.trace is not None
+        self._fused = self._fused or fusion.fused(self.trace, self.layers, self.batch_shape[0])
+        with fusion.standing_in(self._fused):
+            return self.plain(x)
+
+
+class BackboneCut(Cut):
+    """A cut through one of our own backbones. It takes any number of encoded rows, and batches them for the device."""
+
+    network: Backbone
+
+    def __init__(self, backbone: Backbone, layers: Sequence[nn.Module], max_width: int = MAX_WIDTH) -> None:
+        signature = backbone.signature
+        super().__init__(backbone, layers, max_width, (lambda ids: ids != PADDING) if signature.vocabulary else None)
+        found = backbone.trace.until(layers)
+        longer = signature.shape[0] / EXAMPLE_TOKENS if signature.vocabulary else 1
+        largest_output = longer * max(map(math.prod, found.shapes.values()))
+        values = CPU_BATCH_VALUES if device_of(backbone).type == "cpu" else GPU_BATCH_VALUES
+        self.batch_size = min(max(int(values / largest_output), 4), 4096)
+        self._adopt(found, (self.batch_size, *signature.shape))
+
+    def each(self, x: np.ndarray | Tensor) -> list[Tensor]:
+        """Texts must come from the host, where finding their lengths stops no GPU."""
+        x, places, device = torch.as_tensor(x), None, device_of(self.network)
+        if self.mask:  # texts of like length share a batch, which spares most of the padding
+            order = self.mask(x).sum(1).argsort(stable=True)
+            batches = [upload(trimmed(batch), device) for batch in x[order].split(self.batch_size)]
+            places = upload(order.argsort(), device)
+        else:
+            batches = list(upload(x, device).split(self.batch_size))
+        with self._frozen():
+            joined = [torch.cat(layer) for layer in zip(*map(self._batch, batches), strict=True)]
+        return joined if places is None else [layer[places] for layer in joined]
+
+    def _pooled(self, output: Tensor, real: Tensor | None) -> Tensor:
+        if self.network.maps_channels_last and output.ndim == 4 and output.shape[1] == output.shape[2]:
+            output = output.permute(0, 3, 1, 2)
+        return super()._pooled(output, real)

@@ -1,48 +1,71 @@
-"""Rewrites that make a frozen network's convolutions faster. `Cut` checks that they leave its features alone."""
+"""Faster stand-ins for a frozen network's convolutions. `Cut` checks that they leave its features alone."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils import fuse_conv_bn_eval
+from torch.nn.utils import fuse_conv_bn_weights
 
-from elmhead.backbones.kernels import kernel
-from elmhead.backbones.layers import Trace
+from elmhead.backbones.tracing import Trace
+from elmhead.kernels.convolutions import Convolution, kernel
+
+Forwards = dict[nn.Module, Callable[[Tensor], Tensor]]  # what to call in place of each module's `forward`
 
 
-def fuse(trace: Trace, tapped: Collection[nn.Module], onednn_batch: int | None) -> None:
+def can_fuse(module: nn.Module) -> bool:
+    if type(module) is not nn.Conv2d or "forward" in vars(module):
+        return False
+    return module.weight.dtype is torch.float32 and module.padding_mode == "zeros" and type(module.padding) is tuple
+
+
+def fused(trace: Trace, tapped: Collection[nn.Module], batch_size: int) -> Forwards:
     """Fold each BatchNorm into the convolution that feeds it, and go channels-last. `tapped` outputs are kept.
 
-    With `onednn_batch`, the convolutions also take in their ReLUs and become CPU kernels packed for that batch size.
+    On a CPU, the convolutions also take in their ReLUs and become kernels packed for `batch_size`.
     """
     feeds = {source: module for module, source in trace.fed_by.items() if not {source, module} & trace.repeated}
 
     def follower(module: nn.Module, kind: type) -> nn.Module | None:
         after = feeds.get(module)
-        if after is None or type(after) is not kind:
+        if after is None or type(after) is not kind or "forward" in vars(after):
             return None
-        return (
-            None if any(trace.finished[module] <= trace.finished[t] < trace.started[after] for t in tapped) else after
-        )
+        is_read_between = any(trace.finished[module] <= trace.finished[tap] < trace.started[after] for tap in tapped)
+        return None if is_read_between else after
 
-    for conv in trace.shapes:
-        if type(conv) is not nn.Conv2d:
-            continue
+    forwards: Forwards = {}
+    for conv in filter(can_fuse, trace.input_shapes):
+        assert isinstance(conv, nn.Conv2d)
+        weight, bias, last = conv.weight, conv.bias, cast(nn.Module, conv)
         norm = follower(conv, nn.BatchNorm2d)
-        if isinstance(norm, nn.BatchNorm2d) and norm.track_running_stats:
-            folded = fuse_conv_bn_eval(conv, norm)
-            conv.weight, conv.bias = folded.weight, folded.bias
-            _replace(norm, _unchanged)
-        conv.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if onednn_batch and conv.padding_mode == "zeros" and not isinstance(conv.padding, str):
-            relu = follower(norm or conv, nn.ReLU)
-            _replace(conv, kernel(conv, (onednn_batch, *trace.input_shapes[conv]), relu is not None))
-            if relu:
-                _replace(relu, _unchanged)
+        if isinstance(norm, nn.BatchNorm2d) and norm.running_mean is not None and norm.running_var is not None:
+            statistics = norm.running_mean, norm.running_var, norm.eps
+            weight, bias = fuse_conv_bn_weights(weight, bias, *statistics, norm.weight, norm.bias)
+            forwards[norm], last = _unchanged, norm
+        weight = weight.contiguous(memory_format=torch.channels_last)
+        folded = Convolution(weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
+        if weight.is_cpu and torch.backends.mkldnn.is_available():
+            if relu := follower(last, nn.ReLU):
+                forwards[relu] = _unchanged
+            forwards[conv] = kernel(folded, (batch_size, *trace.input_shapes[conv]), relu is not None)
+        else:
+            forwards[conv] = partial(F.conv2d, **folded._asdict())
+    return forwards
 
 
-def _replace(module: nn.Module, forward: Callable[[Tensor], Tensor]) -> None:
-    module.forward = forward  # type: ignore[method-assign]
+@contextmanager
+def standing_in(forwards: Forwards) -> Iterator[None]:
+    """Inside this block, the modules run their stand-ins. Their weights are never touched."""
+    try:
+        for module, forward in forwards.items():
+            vars(module)["forward"] = forward
+        yield
+    finally:
+        for module in forwards:
+            vars(module).pop("forward", None)
 
 
 def _unchanged(input: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from elmhead.backbones.base import PADDING, Backbone, Signature
 
 class Pretrained(Backbone):
     needs_training = False
+    is_pretrained = True
     preprocessing: dict[str, Any]  # what the encoder of its inputs must do; set by `fetch`
 
     @classmethod

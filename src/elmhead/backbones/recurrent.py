@@ -33,6 +33,8 @@ class RNN(Backbone):
     """Input, embedding, dropout, the recurrent layer (4), linear with ReLU, dropout, logits (7)."""
 
     takes = ("texts", "images", "arrays", "table")
+    has_one_logit = True  # as in the paper
+    usual_rows = Signature((400,), 1, 3800)
     cell: ClassVar[type[nn.RNN | nn.LSTM]] = nn.RNN
     units: ClassVar[int] = 16
     net: nn.Sequential

@@ -23,6 +23,7 @@ class Identity(Backbone):
 class MLP(Backbone):
     """Input, linear, ReLU (3), logits (4), ReLU."""
 
+    usual_rows = Signature((4,), 3)
     net: nn.Sequential
 
     def __init__(self, signature: Signature, width: float = 1.0) -> None:

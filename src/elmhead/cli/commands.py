@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import pkgutil
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -54,12 +55,21 @@ def _model_path(arguments: argparse.Namespace) -> Path:
     return path
 
 
+def _named(target: str) -> object:
+    """The class or function that a user names, such as `package.Class`; it may be in the working folder."""
+    sys.path.append("")
+    try:
+        return pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(f"Cannot import {target}: {error}") from error
+
+
 def _load(arguments: argparse.Namespace) -> "Model":
     path = _model_path(arguments)
-    from elmhead.backbones.custom import instance, locate
+    from elmhead.backbones.custom import instance
     from elmhead.model import load
 
-    model = load(path, instance(locate(arguments.module), {}) if arguments.module else None)
+    model = load(path, instance(_named(arguments.module)) if arguments.module else None)
     model.decimal = arguments.decimal
     return model
 
@@ -105,7 +115,7 @@ def export(arguments: argparse.Namespace) -> None:
     if arguments.out.suffix.lower() != ".onnx":
         raise ValueError(f"OUT must end in .onnx; got {arguments.out}.")
     model = _load(arguments)
-    from elmhead.export import export as write
+    from elmhead.model.export import export as write
 
     difference = write(model, arguments.out)
     print(f"Wrote {arguments.out}. onnxruntime's scores are within {difference:.0e} of the model's.")
@@ -118,7 +128,7 @@ def layers(arguments: argparse.Namespace) -> None:
 
 
 def report(arguments: argparse.Namespace) -> None:
-    from elmhead.training.report import report as write
+    from elmhead.reports.sweep import report as write
 
     print(write(arguments.folder))
 

@@ -1,5 +1,6 @@
 """`elmhead layers`: the table of a backbone that is named on the command line."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,12 +8,11 @@ from hydra import compose, initialize_config_dir
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
-from elmhead.backbones import MLP, RNN, Backbone, Custom, Signature
-from elmhead.backbones.custom import instance, locate
 from elmhead.backbones.layers import Layers
-from elmhead.backbones.pretrained import Pretrained
 from elmhead.cli import CONF
 from elmhead.model import load
+from elmhead.pipeline.config import Network
+from elmhead.pipeline.prepare import untrained
 from elmhead.run_folder import MODEL
 
 
@@ -29,15 +29,11 @@ def layers_of(name: str, overrides: list[str]) -> Layers:
             config = compose("config", [f"backbone={name}", *overrides])
     except HydraException as error:
         raise ValueError(str(error)) from error
-    arguments: Any = OmegaConf.to_container(config.backbone, resolve=True)
-    kind, size = locate(arguments.pop("_target_")), config.data.size
-    arguments = {key: value for key, value in arguments.items() if key not in ("recipe", "weights")}
-    pictures = Signature((3, size or 32, size or 32), 10)
-    if not (isinstance(kind, type) and issubclass(kind, Backbone)):
-        return Layers(Custom(pictures, instance(kind, arguments), pixels=True))
-    if issubclass(kind, Pretrained):
-        return Layers(kind.fetch(arguments["name"], size, weights=False))
-    texts = Signature((size or 400,), 1, 3800)
-    return Layers(
-        kind(texts if issubclass(kind, RNN) else Signature((4,), 3) if kind is MLP else pictures, **arguments)
-    )
+    settings: Any = OmegaConf.to_container(config.backbone, resolve=True)
+    network, size = Network.of(settings), config.data.get("size")
+    if network.kind.is_pretrained:
+        return Layers(network.kind.fetch(network.arguments["name"], size, weights=False))
+    rows = network.kind.usual_rows
+    if size and (rows.vocabulary or len(rows.shape) == 3):
+        rows = replace(rows, shape=(size,) if rows.vocabulary else (3, size, size))
+    return Layers(untrained(network, rows, pixels=True))

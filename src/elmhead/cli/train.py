@@ -33,7 +33,7 @@ def train(config: DictConfig) -> float | None:
     try:
         if in_sweep:
             _refuse_many_devices(config, context)
-        from elmhead.training.run import Sweep, run
+        from elmhead.pipeline.run import Sweep, run
 
         sweep = Sweep(str(folder.parent), _swept_layers(Path(context.sweep.dir))) if in_sweep else None
         metrics = run(config, folder, sweep)

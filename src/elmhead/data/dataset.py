@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from elmhead.data.ahead import ahead
 from elmhead.data.encoders import Arrays, Encoder, Images, Words, picture_shape
 from elmhead.data.labels import respelled
 from elmhead.data.sources import Source, within
 
 MAX_VALIDATION = 5000
 BATCH_VALUES = 2**23
+PROCESSES_FROM = 4096  # fewer rows are encoded before processes would have paid for their start
 
 
 @dataclass
@@ -34,6 +36,14 @@ class Dataset:
     def kind(self) -> str:
         return self.sources[0].kind
 
+    @property
+    def held_out(self) -> dict[str, np.ndarray]:
+        return {"val": self.val, "test": self.test}
+
+    @property
+    def measure(self) -> str:
+        return "accuracy" if self.task == "classification" else "rmse"
+
     @cached_property
     def classes(self) -> np.ndarray:
         return np.unique(self.labels[self.train])
@@ -47,12 +57,12 @@ class Dataset:
         ends = np.cumsum([len(source) for source in self.sources])
         return [self.digests[i] for i in np.unique(ends.searchsorted(rows, "right"))]
 
-    def encoded(self, encoder: Encoder, rows: np.ndarray) -> Iterator[np.ndarray]:
+    def encoded(self, encoder: Encoder, rows: np.ndarray, step: int = 1) -> Iterator[np.ndarray]:
         """These ascending rows, a batch at a time."""
         start = 0
         for source in self.sources:
             if len(own := within(rows, start, len(source))):
-                yield from encoded(source, encoder, own)
+                yield from encoded(source, encoder, own, step)
             start += len(source)
 
     def fit_encoder(self) -> Encoder:
@@ -71,25 +81,28 @@ class Dataset:
         return Images((shape[0], size, size) if size else shape, white=self.options.get("white", 255))
 
 
-def encoded(source: Source, encoder: Encoder, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
+def encoded(source: Source, encoder: Encoder, rows: np.ndarray | None = None, step: int = 1) -> Iterator[np.ndarray]:
+    """The rows with these ascending numbers, or all, in batches of a multiple of `step` rows where the source allows.
+
+    The next batches are encoded while one is in use.
+    """
     size = int(np.clip(BATCH_VALUES // np.prod(encoder.shape), 16, 8192 if source.kind == "table" else 1024))
-    done = 0
-    for raw in source.batches(size, rows):
-        batch = encoder(raw)
+    size = step * max(size // step, 1)
+    count, done, raw = len(source if rows is None else rows), 0, source.batches(size, rows)
+    in_processes = count >= PROCESSES_FROM and source.kind in ("images", "texts")
+    in_processes = in_processes and encoder.holds_lock(next(source.batches(1)))
+    for batch in ahead(encoder, raw, in_processes) if count > size else map(encoder, raw):
         if batch.dtype.kind == "f" and not (usable := np.abs(batch).reshape(len(batch), -1).max(1) <= 1e30).all():
             row = done + int(usable.argmin())
             raise ValueError(f"Input row {row if rows is None else rows[row]} (from 0) holds NaN or infinity.")
         done += len(batch)
-        yield np.ascontiguousarray(batch)
+        yield np.require(batch, requirements=["C_CONTIGUOUS", "WRITEABLE"])  # as torch wants it
 
 
 def split(
     name: str, parts: dict[str, tuple[Source, np.ndarray]], task: str, val: float, test: float, seed: list[int]
 ) -> Dataset:
     """Join the given `parts`, and take the splits that they lack from the one named train."""
-    for key, fraction in (("val_fraction", val), ("test_fraction", test)):
-        if not isinstance(fraction, int | float) or not 0 <= fraction < 1:
-            raise ValueError(f"data.{key} must be at least 0 and under 1; got {fraction!r}.")
     order: list[str] = [key for key in ("train", "val", "test") if key in parts]
     if len({parts[key][1].dtype.kind == "U" for key in order}) > 1:
         raise ValueError("The training and test labels must both be text, or both be numbers.")

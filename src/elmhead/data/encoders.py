@@ -1,7 +1,6 @@
 """Encoders turn a batch of raw rows into an array. They are plain data, so a model file holds them as JSON."""
 
 import math
-import os
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -13,6 +12,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image, ImageOps
+
+from elmhead.data.ahead import cores
 
 PADDING = -1
 WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_]+(?:'[^\W_]+)?")  # Chinese and Japanese go by character
@@ -26,6 +27,10 @@ class Encoder:
 
     def __call__(self, batch: Any) -> np.ndarray:
         raise NotImplementedError
+
+    def holds_lock(self, batch: Any) -> bool:
+        """Whether rows like these are mostly Python's work, so that threads cannot share it."""
+        return False
 
 
 @dataclass
@@ -75,12 +80,18 @@ class Images(Encoder):
             batch = self._pixels(batch)
             if batch.shape[1:] == (height, width, channels) and self.crop == 1:
                 return batch.transpose(0, 3, 1, 2)
-        if height >= 64 or (isinstance(batch[0], Path) and batch[0].stat().st_size > 2**14):
-            with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:  # small pictures only contend for the GIL
+        if self._are_large(batch):  # Pillow lets other threads run while it decodes and resizes
+            with ThreadPoolExecutor(min(cores(), 32)) as pool:
                 pictures = list(pool.map(self._picture, batch))
         else:
             pictures = [self._picture(item) for item in batch]
         return np.stack(pictures).reshape(-1, height, width, channels).transpose(0, 3, 1, 2)
+
+    def holds_lock(self, batch: Any) -> bool:
+        return isinstance(batch[0], Path) and not self._are_large(batch)
+
+    def _are_large(self, batch: Any) -> bool:
+        return self.shape[1] >= 64 or (isinstance(batch[0], Path) and batch[0].stat().st_size > 2**14)
 
     def _pixels(self, batch: np.ndarray) -> np.ndarray:
         """Any layout of pictures to uint8 (rows, height, width, channels)."""
@@ -174,6 +185,9 @@ class Words(Encoder):
     def __call__(self, batch: Any) -> np.ndarray:
         rows = [list(filter(None, map(self._ids.get, _words(item))))[-self.length :] or [0] for item in batch]
         return _padded(rows, self.length)
+
+    def holds_lock(self, batch: Any) -> bool:
+        return True
 
 
 @dataclass

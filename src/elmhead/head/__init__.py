@@ -1,4 +1,4 @@
-"""The OS-ELM head. This package knows torch, NumPy and safetensors, and nothing else of elmhead."""
+"""The OS-ELM head. It knows nothing of networks, data files or Lightning."""
 
 from elmhead.head.oselm import OSELM
 

@@ -1,7 +1,6 @@
 """The random, fixed hidden layer H = g(ZW' + b), where Z is the input centred and scaled."""
 
 import math
-import platform
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from elmhead.head import scaling
 from elmhead.head.settings import Settings
+from elmhead.kernels.linear import Linear
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,
@@ -24,9 +24,6 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 SAMPLE_ROWS = 4096  # calibration looks at no more rows than this
 FARTHEST = 1e8  # a row this many spreads away would round every other row out of the float64 sums
-# On AMD cores, oneDNN multiplies float32 twice as fast as torch's usual MKL, from about this many multiply-adds.
-ONEDNN = torch.ops.mkldnn if platform.machine() == "x86_64" and hasattr(torch.ops.mkldnn, "_linear_pointwise") else None
-ONEDNN_FROM = 2**20
 TENSORS = ("mean", "gain", "weight", "bias", "links")
 
 
@@ -41,8 +38,7 @@ class HiddenLayer:
     safe_norm: float = 0.0  # no input of a smaller norm has a value that is too far
     variety: float = 1.0  # two independent rows are equal with a chance of one in this
     names: list[str] | None = None  # of the inputs, if they came as a table
-    _cast: dict[torch.dtype, tuple[Tensor, ...]] = field(default_factory=dict, init=False, repr=False)
-    _packed: Tensor | None = field(default=None, init=False, repr=False)  # the weights, as oneDNN likes them
+    _cast: dict[torch.dtype, tuple[Tensor, Tensor, Linear]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def calibrated(
@@ -85,30 +81,27 @@ class HiddenLayer:
         """(D, M) inputs to (D, width) activations, in the inputs' precision."""
         if x.dtype is torch.float32 and _float32_is_degraded(x):
             x = x.double()
-        (rows, inputs), activation = x.shape, self.activation
-        traced = torch.compiler.is_compiling() or (x.requires_grad and torch.is_grad_enabled())
-        if traced:  # autograd cannot keep tensors that were made in inference mode
+        activation = self.activation
+        if torch.compiler.is_compiling() or (x.requires_grad and torch.is_grad_enabled()):
+            # Autograd cannot keep tensors that were made in inference mode.
             mean, gain, weight, bias = (t.to(x.dtype, copy=True) for t in self._operands())
-        else:
-            mean, gain, weight, bias = self._cast.get(x.dtype) or self._cast_to(x.dtype)
-        z = (x - mean).mul_(gain)
-        if not traced and ONEDNN and rows * weight.numel() >= ONEDNN_FROM and x.dtype is torch.float32 and x.is_cpu:
-            if self._packed is None:
-                self._packed = ONEDNN._reorder_linear_weight(weight, 1024)
-            fused, activation = ("relu", "") if activation == "relu" else ("none", activation)
-            h = ONEDNN._linear_pointwise.default(z, self._packed, bias, fused, [], "")
-        else:
+            z = (x - mean).mul_(gain)
             h = F.linear(z, weight, bias)
+        else:
+            mean, gain, linear = self._cast.get(x.dtype) or self._cast_to(x.dtype)
+            z = (x - mean).mul_(gain)
+            h, activation = linear(z), "" if linear.relu else activation
         if activation == "rbf":
-            h = h - z.square().sum(1, keepdim=True) * (_rbf_sharpness(inputs) / 2)
+            h = h - z.square().sum(1, keepdim=True) * (_rbf_sharpness(self.inputs) / 2)
         h = ACTIVATIONS[activation](h) if activation else h
         return torch.cat([z[:, self.links.clone()], h], 1) if self.links.numel() else h
 
     def _operands(self) -> tuple[Tensor, ...]:
         return self.mean, self.gain, self.weight, self.bias
 
-    def _cast_to(self, dtype: torch.dtype) -> tuple[Tensor, ...]:
-        return self._cast.setdefault(dtype, tuple(t.to(dtype) for t in self._operands()))
+    def _cast_to(self, dtype: torch.dtype) -> tuple[Tensor, Tensor, Linear]:
+        mean, gain, weight, bias = (t.to(dtype) for t in self._operands())
+        return self._cast.setdefault(dtype, (mean, gain, Linear(weight, bias, self.activation == "relu")))
 
     def refuse_far(self, x: Tensor) -> None:
         low, high = torch.aminmax(x, dim=0)

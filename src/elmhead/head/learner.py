@@ -14,9 +14,9 @@ from elmhead.head.inputs import Chunk, join
 from elmhead.head.readout import Readout
 from elmhead.head.settings import Settings, require_memory
 from elmhead.head.solvers import cholesky_in_place
-from elmhead.head.storage import prefixed, under
 from elmhead.head.sums import Sums
 from elmhead.head.targets import Targets
+from elmhead.storage import prefixed, under
 
 WARM_UP = 512  # a bare stream is calibrated on its first rows, this many
 LAYER_FACTS = ("safe_norm", "variety", "names")
@@ -90,8 +90,9 @@ class Learner:
             sums.shift(chunk.y[0])
         if self.class_weights:
             chunk = chunk._replace(weight=self._weighed(chunk))
-        parts = (chunk.take(slice(i, i + STEP)) for i in range(0, len(chunk.y), STEP))
-        for x, y, weight in [chunk] if len(chunk.y) <= STEP else parts:
+        step = STEP if settings.solver == "recursive" else sums.block.step
+        parts = (chunk.take(slice(i, i + step)) for i in range(0, len(chunk.y), step))
+        for x, y, weight in [chunk] if len(chunk.y) <= step else parts:
             if settings.solver == "recursive" and sums.rows:  # leave a current beta for Eq. 10 to start from
                 if sums.block.rows + len(y) > STEP:
                     sums.flush()

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar, cast
 import torch
 from torch import Tensor, nn
 
-from elmhead.head import storage
+from elmhead import storage
 from elmhead.head.learner import Learner, from_tensors, to_tensors
 from elmhead.head.settings import Settings
 

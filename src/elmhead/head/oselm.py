@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from elmhead.head import confidence, selection
-from elmhead.head.block import STEP
-from elmhead.head.distributed import add_across_processes
+from elmhead.head.all_reduce import add_across_processes
+from elmhead.head.block import rows_at_once
 from elmhead.head.hidden import HiddenLayer
 from elmhead.head.inputs import LARGEST, Chunk, as_features, checked, column_names, join, refuse_unusable, to_host
 from elmhead.head.learner import Learner
@@ -337,9 +337,9 @@ class OSELM(HeadModule):
             return self._blockwise(x.to(self._device), read).to(home)
         if not torch.linalg.vector_norm(x).item() <= LARGEST:
             refuse_unusable(x.detach())
-        if x.shape[0] <= STEP:
+        if x.shape[0] <= (step := rows_at_once(layer)):
             return read(layer(x).double())
-        return torch.cat([read(layer(block).double()) for block in x.split(STEP)])
+        return torch.cat([read(layer(block).double()) for block in x.split(step)])
 
 
 def _named(learner: Learner, earlier: Learner | None, x: Any) -> Learner:

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from elmhead.head import cores
+from elmhead import kernels
+from elmhead.kernels import cores
 
 BAND_VALUES = 2**22  # each thread holds one band's product at a time
 SHARED_FROM = 2**21  # fewer multiply-adds are done before the threads would have started
@@ -19,7 +20,7 @@ def add_products(gram: Tensor, cross: Tensor, a: Tensor, t: Tensor) -> None:
     """gram += a'a, on and below the diagonal, and cross += a't. The triangle is cut into bands of equal area."""
     rows, width = a.shape
     fewest = math.ceil(width**2 / 2 / BAND_VALUES)
-    if a.is_cpu and cores.AVAILABLE and rows * width**2 >= SHARED_FROM:
+    if a.is_cpu and cores.AVAILABLE and rows * width**2 >= SHARED_FROM and kernels.enabled():
         threads = torch.get_num_threads()
         bands = min(threads * math.ceil(fewest / threads), math.ceil(width / 32))
         cores.share(_tasks(gram.numpy(), cross.numpy(), a.numpy(), t.numpy(), bands))

@@ -91,4 +91,5 @@ def is_cheaper(width: int, pending: int, rows: int) -> bool:
 
     It is time for one when the pending rows have cost as much. Under 6 rows, products wait on memory and cost as 6 do.
     """
-    return rows <= width // 4 and (pending + rows) ** 2 * max(6 / rows, 1) <= 0.38 * width**2
+    fits = rows <= width // 4 and pending + rows <= BLOCK
+    return fits and (pending + rows) ** 2 * max(6 / rows, 1) <= 0.38 * width**2

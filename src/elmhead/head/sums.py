@@ -1,5 +1,9 @@
 """The head's true state: float64 sums over the rows seen. Everything else is derived from them."""
 
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,9 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elmhead.head.block import BLOCK, Block, beside
+from elmhead.head.block import Block, beside
 from elmhead.head.copies import Copies
-from elmhead.head.cores import uninterrupted
 from elmhead.head.hidden import HiddenLayer
 from elmhead.head.products import add_products
 
@@ -55,9 +58,9 @@ class Sums:
         self.block = Block(layer, 0, intercept)  # rows that count as learned, and are not yet in the sums
 
     def add(self, x: Tensor, t: np.ndarray, weight: np.ndarray | None, forgetting: float = 1.0) -> None:
-        """Add at most BLOCK rows: inputs `x`, and targets `t` as (D,) column numbers or (D, C) values."""
+        """Add at most a block of rows: inputs `x`, and targets `t` as (D,) column numbers or (D, C) values."""
         count = len(t)
-        if self.block.rows + count > BLOCK:
+        if self.block.rows + count > self.block.size:
             self.flush()
         if forgetting < 1:
             aged = self._age(count, forgetting)
@@ -83,7 +86,7 @@ class Sums:
         block = self.block
         if not block.rows:
             return
-        with uninterrupted():  # a block that was half added would be added again
+        with _uninterrupted():  # a block that was half added would be added again
             add_products(self.gram, self.cross, *block.since(0))
             t, root = block.t[: block.rows], block.root[: block.rows]
             self.totals += np.einsum("i,ij->j", root, t)
@@ -188,3 +191,19 @@ class Sums:
             setattr(self, name, counters[name])
         if self.rows:
             self.copies.restore(tensors.get("copies"))
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back until the end of this block."""
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    pressed = []
+    handler = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)

@@ -1,0 +1,1 @@
+"""The Lightning side: the DataModule, the pretraining module, and the callback that teaches a head."""

@@ -1,0 +1,1 @@
+"""One run, from a Hydra config to a folder of results."""

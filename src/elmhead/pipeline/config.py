@@ -1,0 +1,141 @@
+"""The config's schema, which checks it once before any work, and the building of what its `_target_`s name."""
+
+import sys
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+from omegaconf import MISSING, DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from elmhead.backbones import Backbone, Custom
+from elmhead.data.readers import Reader
+from elmhead.head import OSELM
+from elmhead.lightning.recipe import Recipe
+
+
+@dataclass
+class Elm:
+    """The `elm.*` settings, which docs/configuration.md describes."""
+
+    layer: Any
+    hidden: int
+    chunk: int
+    max_chunks: int | None
+    trials: int
+    tasks: int
+    max_width: int
+    ridge: Any
+    solver: str
+    activation: str
+    init: str
+    direct: Any
+    scale: bool
+    intercept: bool
+    forgetting: float
+    class_weight: Any
+
+    def __post_init__(self) -> None:
+        for name in ("chunk", "max_chunks", "trials", "tasks", "max_width"):
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise ValueError(f"elm.{name} must be 1 or more; got {value}.")
+        if self.layer == []:
+            raise ValueError("elm.layer names no layer.")
+
+    def head(self, task: str, seed: int, is_pretrained: bool) -> OSELM:
+        settings = asdict(self)
+        for name in ("layer", "chunk", "max_chunks", "trials", "tasks", "max_width"):
+            del settings[name]
+        if self.direct == "auto":  # pretrained features are made to be read linearly
+            settings["direct"] = is_pretrained
+        return OSELM(task=task, seed=seed, **settings)
+
+
+@dataclass
+class Data(Reader):
+    _target_: str = MISSING  # the kind of Reader
+
+    def reader(self) -> Reader:
+        settings = asdict(self)
+        return built({"_target_": settings.pop("_target_")}, "data", _partial_=True)(**settings)
+
+
+@dataclass
+class Network:
+    """The `backbone.*` settings."""
+
+    factory: partial  # the `_target_` with its own settings
+    arguments: dict[str, Any]  # those settings, as they were written
+    recipe: Recipe | None
+    weights: str | None
+
+    @classmethod
+    def of(cls, settings: dict[str, Any], on_gpu: bool = False) -> "Network":
+        arguments = dict(settings)
+        target, recipe, weights = (arguments.pop(name, None) for name in ("_target_", "recipe", "weights"))
+        if recipe is not None:
+            device = "gpu" if on_gpu else "cpu"
+            recipe = {key: value.get(device) if isinstance(value, dict) else value for key, value in recipe.items()}
+            recipe = _typed(Recipe, recipe, "backbone.recipe.")
+            if recipe.cuda_graph and not on_gpu:
+                raise ValueError("backbone.recipe.cuda_graph needs a GPU.")
+        factory = built({"_target_": target, **arguments}, "backbone", _partial_=True)
+        return cls(factory, arguments, recipe, None if weights is None else str(weights))
+
+    @property
+    def kind(self) -> Any:
+        """The class that declares what the backbone needs. A user's own module goes inside a `Custom`."""
+        target = self.factory.func
+        return target if isinstance(target, type) and issubclass(target, Backbone) else Custom
+
+
+@dataclass
+class Config:
+    seed: int
+    cache_dir: str
+    cache_limit_gb: float
+    cache_features: bool
+    elm: Elm
+    data: Data
+    backbone: dict[str, Any]  # see Network
+    trainer: dict[str, Any]  # any arguments of Lightning's Trainer
+    logger: Any = field(default_factory=dict)
+    callbacks: Any = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in ("seed", "cache_limit_gb"):
+            if not getattr(self, name) >= 0:
+                raise ValueError(f"{name} must be 0 or more; got {getattr(self, name)}.")
+        if self.trainer["accelerator"] == "auto":
+            self.trainer["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+        self.network = Network.of(self.backbone, on_gpu=self.trainer["accelerator"] != "cpu")
+        self.elm.head("classification", self.seed, self.network.kind.is_pretrained)  # it refuses bad settings
+
+
+def checked(config: DictConfig) -> Config:
+    return _typed(Config, config)
+
+
+def _typed(schema: type, values: Any, prefix: str = "") -> Any:
+    try:
+        return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), values))
+    except OmegaConfBaseException as error:
+        raise ValueError(f"{prefix}{error.full_key}: {str(error).splitlines()[0]}") from None
+
+
+def built(node: dict[str, Any], where: str, **options: Any) -> Any:
+    """`node`, with each `_target_` in it built by Hydra. A target's module may be in the working folder."""
+    if "" not in sys.path:
+        sys.path.append("")
+    try:
+        return instantiate(node, _convert_="all", **options)
+    except InstantiationException as error:
+        cause = str(error.__cause__ or error).splitlines()[0]
+        raise ValueError(f"{where}: cannot build {node.get('_target_', 'a part')}: {cause}") from error
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

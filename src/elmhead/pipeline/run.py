@@ -1,0 +1,170 @@
+"""One run: read the data, get a trained backbone, let the callback teach the head, and write the results."""
+
+import gc
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from omegaconf import DictConfig
+from torch import nn
+
+from elmhead.backbones.cut import Cut
+from elmhead.distributed import gather, place, share
+from elmhead.head import OSELM
+from elmhead.lightning.callback import OSELMCallback
+from elmhead.lightning.pretrainer import log_history
+from elmhead.model import Model, has_been_updated, ledger
+from elmhead.pipeline import metrics
+from elmhead.pipeline.cache import Cache, fingerprint
+from elmhead.pipeline.config import as_list, checked
+from elmhead.pipeline.features import Extracted, Features, extract
+from elmhead.pipeline.lessons import Lesson, Plan
+from elmhead.pipeline.prepare import Prepared, prepare
+from elmhead.pipeline.pretraining import Pretraining
+from elmhead.pipeline.trainer import Setup
+from elmhead.reports import loggers
+from elmhead.reports.summary import summary
+from elmhead.run_folder import DETAILS, METRICS, MODEL
+
+TUNING_ROWS = 50  # fewer validation rows tend to hold no error, and would only add confidence
+_shared: dict[str, Prepared] = {}  # lets the next job of a sweep skip reading and hashing the data
+
+
+@dataclass
+class Sweep:
+    """What a job knows of the sweep that it is part of."""
+
+    name: str
+    layers: Sequence[Any]  # every value of elm.layer
+
+
+def run(config: DictConfig, folder: Path, sweep: Sweep | None = None) -> dict[str, Any]:
+    """Train, score, and write the run's files. Returns its metrics."""
+    _refuse_to_lose_updates(folder)
+    job = Run(config, folder, sweep)
+    with loggers.recording(job.setup.loggers, job.settings):
+        job.teach()
+        job.write()
+    gather(None)  # no process leaves while another still needs it
+    return job.metrics
+
+
+class Run:
+    """Making one checks the config and reads the data. `scripts/` puts baselines on its rows and features."""
+
+    extracted: Extracted  # these four are there after `teach`
+    head: OSELM
+    lessons: list[Lesson]
+    metrics: dict[str, Any]
+
+    def __init__(self, config: DictConfig, folder: Path, sweep: Sweep | None = None) -> None:
+        self.config, self.folder, self.sweep = checked(config), folder, sweep
+        self.elm, self.setup = self.config.elm, Setup(self.config, folder)
+        self.cache = Cache(Path(self.config.cache_dir).expanduser(), self.config.cache_limit_gb)
+        self.device = self.setup.launch()
+        if place()[1] > 1 and self.elm.forgetting < 1:
+            raise ValueError("elm.forgetting depends on the order of the rows, so it needs trainer.devices=1.")
+        self._key = fingerprint(sweep and sweep.name, repr(asdict(self.config) | {"elm": None, "logger": None}))
+        if _shared and self._key not in _shared:
+            _shared.clear()
+            gc.collect()  # a Trainer's cycles would keep every earlier backbone of the sweep
+        self.prepared = _shared.get(self._key) or prepare(self.config, self.cache.downloads)
+        self.dataset = self.prepared.dataset
+        self.cuts = [self.prepared.layers.find(layer) for layer in as_list(self.elm.layer)]
+        self.plan = Plan.of(self.dataset, self.elm, self.config.seed)
+
+    def new_head(self, trial: int) -> OSELM:
+        return self.elm.head(self.dataset.task, self.config.seed + trial, self.prepared.backbone.is_pretrained)
+
+    def teach(self) -> None:
+        """Teach a head for each trial, pretraining the backbone first if it needs that. The first head is kept."""
+        prepared, elm, was_fitted, self.lessons = self.prepared, self.elm, False, []
+        holder = nn.ModuleDict({"backbone": prepared.backbone})  # it names the layers as the LightningModule does
+        path_of = {module: path for path, module in holder.named_modules()}
+        paths = [path_of[prepared.layers.modules[name]] for name in self.cuts]
+        for trial in range(elm.trials):
+            callback = OSELMCallback(paths, self.new_head(trial), elm.chunk, elm.max_chunks, elm.max_width)
+            lesson = Lesson(self.plan, self.dataset, self._features)
+            if prepared.needs_training:
+                pretraining = Pretraining(prepared, self.config, self.setup, self.cache, self.device)
+                was_fitted = pretraining.run(callback, lesson.head_feed, self.folder)
+            if not callback.head.rows_seen:
+                callback.stream(holder.to(self.device), lesson)
+            lesson.finish(callback.head)
+            self.lessons.append(lesson)
+            self.head = self.head if trial else callback.head
+        if not was_fitted:
+            log_history(self.setup.loggers, prepared.history)
+        if self.sweep:
+            _shared[self._key] = prepared
+        self.metrics = {
+            "backbone/cached": bool(prepared.history) and not was_fitted,
+            "features/cached": all(gather(self.extracted.cached)),
+            "features/seconds": self._feature_seconds,
+            **metrics.of_backbone(prepared, self.extracted.logits),
+            **metrics.of_head(self.dataset, self.head, self.lessons),
+        }
+
+    def _features(self, cut: Cut) -> Features:
+        """The features of this process's share of each split, made or fetched for the first trial."""
+        if not self.lessons:
+            start, layers = time.perf_counter(), self.prepared.layers
+            rows = np.sort(np.concatenate([share(part) for part in (self.plan.order, *self.dataset.held_out.values())]))
+            swept = [layer for value in (self.sweep.layers if self.sweep else ()) for layer in as_list(value)]
+            also = [layers.find(layer) for layer in swept if layers.has(layer)]
+            self.extracted = extract(self.prepared, cut, rows, self.cache, also, self.config.cache_features)
+            self._feature_seconds = time.perf_counter() - start
+        return self.extracted.features
+
+    def model(self) -> Model:
+        prepared, dataset, own = self.prepared, self.dataset, share(self.plan.learned)
+        if dataset.task == "classification" and len(dataset.val) >= TUNING_ROWS:
+            self.head.tune_probabilities(self.extracted.features.whole(dataset.val), dataset.labels[dataset.val])
+        entries = ledger.with_labels(self.extracted.hashes[own].numpy(), dataset.labels[own])
+        learned = np.sort(np.concatenate(gather(entries)))
+        parts = prepared.encoder, prepared.layers, self.cuts, self.elm.max_width, self.head, learned, dataset.columns
+        return Model(*parts, self.device, as_trained=True).take_probe()
+
+    def write(self) -> None:
+        """Every process calls this, and the first writes."""
+        model, prepared, curve = self.model(), self.prepared, metrics.mean_curve(self.lessons)
+        if place()[0] > 0:
+            return
+        _refuse_to_lose_updates(self.folder)  # again, as the training may have taken hours
+        model.save(self.folder / MODEL)
+        details = {"settings": self.settings, "curve": curve, "backbone_weights": prepared.file and str(prepared.file)}
+        (self.folder / DETAILS).write_text(json.dumps(details, indent=2) + "\n")
+        (self.folder / METRICS).write_text(json.dumps(dict(sorted(self.metrics.items())), indent=2) + "\n")
+        results = self.settings, self.metrics, curve, self.plan.in_tasks, self.lessons[0].predicted
+        for logger in self.setup.loggers:
+            loggers.log_results(logger, self.dataset, *results)
+        print(summary(self.dataset, prepared.encoder, self.settings, self.metrics, self.folder), flush=True)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What tells the jobs of a sweep apart, with one type for each key."""
+        backbone = self.prepared.backbone
+        kind = type(backbone).__name__.lower().replace("identity", "none")
+        return {
+            "backbone": str(self.prepared.arguments.get("name") or backbone.options.get("name") or kind),
+            "data": self.config.data.name,
+            "S": self.elm.hidden,
+            "D": self.elm.chunk,
+            "i": "+".join(map(self.prepared.layers.label, self.cuts)),
+            "layer": "+".join(self.cuts),
+            "activation": self.elm.activation,
+            "ridge": str(self.elm.ridge),
+            "seed": self.config.seed,
+        }
+
+
+def _refuse_to_lose_updates(folder: Path) -> None:
+    model, figures = folder / MODEL, folder / METRICS
+    if not model.exists():
+        return
+    if has_been_updated(model, json.loads(figures.read_text())["head/rows"] if figures.exists() else 0):
+        raise ValueError(f"{model} has been updated since its run. Move it, or choose another hydra.run.dir.")

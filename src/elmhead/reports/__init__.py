@@ -1,0 +1,1 @@
+"""What people read: a run's summary, its loggers' records, and a sweep's report."""

@@ -1,1 +1,0 @@
-"""One run from end to end: pretraining, the callback, caches and reporting."""

@@ -121,7 +121,7 @@ def cifar(results, overrides, name):
     results.head("ELM-LRF", train(f"data={name}", "backbone=lrf", "elm.hidden=0", "elm.direct=true", *rest))
 
 
-def reproduce(name, seeds, overrides):
+def reproduce(name, seeds, overrides, baselines=True):
     results, trials = Results(), f"elm.trials={TRIALS if seeds == 1 else 1}"
     for seed in range(seeds):
         own = [*overrides, f"seed={seed}"]
@@ -132,7 +132,8 @@ def reproduce(name, seeds, overrides):
             results.head(f"paper's recipe, i={layer}, S={hidden}", job)
         same_backbone = ["backbone.pool=last"] * (name == "imdb")
         results.head("our defaults, all rows", train(f"data={name}", *same_backbone, trials, *own))
-        {"iris": iris, "imdb": imdb}.get(name, lambda *arguments: cifar(*arguments, name))(results, own)
+        if baselines:
+            {"iris": iris, "imdb": imdb}.get(name, lambda *arguments: cifar(*arguments, name))(results, own)
     table(f"{name}, seeds: {seeds}", ["method", "test accuracy, %", "trainable parameters", "seconds"], results.rows())
 
 
@@ -165,5 +166,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=[*CUTS, "variants"])
     parser.add_argument("--seeds", type=int, default=1, help="with 1, the spread is over five hidden layers")
+    parser.add_argument("--no-baselines", action="store_true", help="just the backbone and its heads")
     arguments, overrides = parser.parse_known_args()
-    variants(overrides) if arguments.what == "variants" else reproduce(arguments.what, arguments.seeds, overrides)
+    if arguments.what == "variants":
+        variants(overrides)
+    else:
+        reproduce(arguments.what, arguments.seeds, overrides, not arguments.no_baselines)

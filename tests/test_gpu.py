@@ -1,14 +1,17 @@
 """What only a GPU can show."""
 
+import json
 import warnings
 
 import numpy as np
 import pytest
 import torch
 from reference import assert_batch, blobs, stream
+from safetensors.torch import load_file
 from sklearn.datasets import load_digits
 
 from elmhead import OSELM, load
+from elmhead.lightning.pretrainer import Pretrainer
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 X, Y = blobs(3000, 64)
@@ -49,3 +52,23 @@ def test_a_model_trained_on_the_gpu_predicts_alike_on_the_cpu(train, backbone, l
     assert run["head/test_accuracy"] >= least
     on_cpu, on_gpu = (load(run["model"], device=device).predict_proba(load_digits().data) for device in ("cpu", "cuda"))
     np.testing.assert_allclose(on_cpu, on_gpu, atol=1e-3)
+
+
+def test_a_step_of_pretraining_never_waits(train, monkeypatch):
+    def begin(module, _, number):
+        torch.cuda.set_sync_debug_mode("error" if 2 <= number < 10 else "default")
+
+    monkeypatch.setattr(Pretrainer, "on_train_batch_start", begin)
+    try:
+        assert train("trainer.accelerator=cuda", "trainer.max_epochs=1")["head/rows"] == 1294
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_a_cuda_graph_trains_the_same_weights(train, optimizer):
+    settings = ("trainer.accelerator=cuda", "backbone=mlp", "trainer.precision=32-true", "trainer.max_epochs=3")
+    settings += (f"backbone.recipe.optimizer={optimizer}",)
+    runs = [train(*settings, f"+backbone.recipe.cuda_graph={graph}") for graph in ("true", "false")]
+    files = [json.loads((run["folder"] / "run.json").read_text())["backbone_weights"] for run in runs]
+    torch.testing.assert_close(*map(load_file, files), atol=1e-3, rtol=0)

@@ -2,6 +2,8 @@
 
 import importlib
 import json
+import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -99,3 +101,15 @@ def test_the_benchmarks_parts(script, shell):
     assert networks.feature_rates(0.05, 55, "cpu", rows=64)[2] < 1e-4
     assert networks.bare_rate(64, 1, 0.05, 16, "cpu") > 0 and networks.pipeline_rate(64, 1, 0.05, 16, "cpu") > 0
     assert "pretraining" in shell(sys.executable, SCRIPTS / "benchmark.py", "--help").stdout
+
+
+def test_the_gpu_script_goes_on_after_a_failing_part_within_ten_minutes(tmp_path):
+    (tmp_path / "python").write_text("#!/bin/sh\n")
+    (tmp_path / "timeout").write_text('#!/bin/sh\necho "$2" >> "$0.log"\n[ "$5" != cifar100 ]\n')
+    for name in ("python", "timeout"):
+        (tmp_path / name).chmod(0o755)
+    env = os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run([SCRIPTS / "gpu.sh"], env=env, capture_output=True, text=True)
+    limits = [int(line) for line in (tmp_path / "timeout.log").read_text().split()]
+    assert done.returncode == 1 and done.stderr.count("Failed") == 1 and "cuda_graph=true" in done.stdout
+    assert sum(limits) < 600

@@ -1,5 +1,6 @@
 """The config's schema, which checks it once before any work, and the building of what its `_target_`s name."""
 
+import inspect
 import sys
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -76,6 +77,8 @@ class Network:
     def of(cls, settings: dict[str, Any], on_gpu: bool = False) -> "Network":
         arguments = dict(settings)
         target, recipe, weights = (arguments.pop(name, None) for name in ("_target_", "recipe", "weights"))
+        if not isinstance(recipe, dict | None):
+            raise ValueError(f"backbone.recipe holds settings, such as backbone.recipe.lr; got {recipe!r}.")
         if recipe is not None:
             device = "gpu" if on_gpu else "cpu"
             recipe = {key: value.get(device) if isinstance(value, dict) else value for key, value in recipe.items()}
@@ -83,13 +86,29 @@ class Network:
             if recipe.cuda_graph and not on_gpu:
                 raise ValueError("backbone.recipe.cuda_graph needs a GPU.")
         factory = built({"_target_": target, **arguments}, "backbone", _partial_=True)
-        return cls(factory, arguments, recipe, None if weights is None else str(weights))
+        network = cls(factory, arguments, recipe, None if weights is None else str(weights))
+        if network.kind is not Custom:
+            known = inspect.signature(network.kind.fetch if network.kind.is_pretrained else network.kind).parameters
+            if unknown := arguments.keys() - known.keys():
+                raise ValueError(f"backbone.{min(unknown)} is not a setting of {network.kind.__name__}.")
+        return network
 
     @property
     def kind(self) -> Any:
         """The class that declares what the backbone needs. A user's own module goes inside a `Custom`."""
         target = self.factory.func
         return target if isinstance(target, type) and issubclass(target, Backbone) else Custom
+
+
+@dataclass
+class Trainer:
+    """The `trainer.*` settings that a run reads itself. Lightning checks the others."""
+
+    accelerator: Any
+    devices: Any
+    num_nodes: int
+    precision: Any
+    max_epochs: int | None
 
 
 @dataclass
@@ -109,6 +128,9 @@ class Config:
         for name in ("seed", "cache_limit_gb"):
             if not getattr(self, name) >= 0:
                 raise ValueError(f"{name} must be 0 or more; got {getattr(self, name)}.")
+        _typed(
+            Trainer, {key: value for key, value in self.trainer.items() if key in Trainer.__annotations__}, "trainer."
+        )
         if self.trainer["accelerator"] == "auto":
             self.trainer["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
         self.network = Network.of(self.backbone, on_gpu=self.trainer["accelerator"] != "cpu")

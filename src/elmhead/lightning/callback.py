@@ -13,7 +13,7 @@ from elmhead.backbones.tracing import device_of, evaluating
 from elmhead.distributed import from_first, place
 from elmhead.head import OSELM
 from elmhead.lightning import checkpoints
-from elmhead.lightning.frozen import freeze, matches, seal, weights_of
+from elmhead.lightning.frozen import Seal, freeze, matches, seal, weights_of
 from elmhead.lightning.loaders import as_input, feed_of, first_two
 from elmhead.lightning.streaming import learn
 
@@ -60,7 +60,7 @@ class OSELMCallback(pl.Callback):
         self._number = id(self)  # tells its state from that of another callback; `setup` makes it repeatable
         self._initial = self.head.state_dict()
         self._frozen: list[str] = []  # the submodules that the head's features came through
-        self._seal: dict[str, int] = {}  # their weights' checksums
+        self._seal: Seal = {}  # their weights' checksums
         self._thaw = ExitStack()
         self._fit_loader: Any = None
         self._fit_rows = 0  # that the head held when the last fit ended

@@ -6,7 +6,7 @@ from typing import Any
 import pytorch_lightning as pl
 
 from elmhead.distributed import from_first, gather
-from elmhead.lightning.frozen import matches
+from elmhead.lightning.frozen import Seal, matches
 
 
 def ranking(trainer: pl.Trainer) -> Any:
@@ -22,7 +22,7 @@ def load_best(trainer: pl.Trainer, module: pl.LightningModule) -> None:
         module.load_state_dict(weights, strict=module.strict_loading)
 
 
-def add_state(trainer: pl.Trainer, callback: pl.Callback, sealed: dict[str, int]) -> None:
+def add_state(trainer: pl.Trainer, callback: pl.Callback, sealed: Seal) -> None:
     """Write `callback`'s state into the best and last checkpoints, where they hold the `sealed` weights."""
     names = ("best_model_path", "last_model_path")
     paths = {getattr(writer, name, "") for writer in trainer.checkpoint_callbacks for name in names}

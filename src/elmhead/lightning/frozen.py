@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+Seal = dict[str, list[int]]  # checksums of weights, by name
+
 
 def freeze(parts: Iterable[nn.Module]) -> ExitStack:
     """No gradients, no dropout and no running statistics, even if a parent is later put in training mode.
@@ -36,19 +38,23 @@ def weights_of(module: nn.Module) -> dict[str, Tensor]:
     return dict(module.named_parameters()) | dict(module.named_buffers())
 
 
-def seal(module: nn.Module, parts: Iterable[nn.Module]) -> dict[str, int]:
+def seal(module: nn.Module, parts: Iterable[nn.Module]) -> Seal:
     """A checksum of each weight in these parts of `module`. A move, or a cast that loses nothing, keeps them."""
     inside = {id(tensor) for part in parts for tensor in part.state_dict(keep_vars=True).values()}
     weights = weights_of(module)
     return _checksums({name: t for name, t in weights.items() if id(t) in inside and t.is_floating_point()})
 
 
-def matches(sealed: dict[str, int], weights: Mapping[str, Tensor]) -> bool:
+def matches(sealed: Seal, weights: Mapping[str, Tensor]) -> bool:
     """Reads every value, since torch keeps no count of writes through `.data`, such as weight averaging's."""
     return _checksums({name: weights[name] for name in sealed if name in weights}) == sealed
 
 
-def _checksums(weights: dict[str, Tensor]) -> dict[str, int]:
-    """Sums of the values' bits, which are exact on every device, fetched in one transfer."""
-    sums = [tensor.detach().float().view(torch.int32).sum() for tensor in weights.values()]
-    return dict(zip(weights, torch.stack(sums).tolist(), strict=True)) if sums else {}
+def _checksums(weights: dict[str, Tensor]) -> Seal:
+    """The values' bits as whole numbers, so that every device agrees: their sum, which wraps around, and their largest.
+
+    Doubling or negating every value can leave the sum as it was, but not the largest.
+    """
+    bits = {name: tensor.detach().float().view(torch.int32) for name, tensor in weights.items() if tensor.numel()}
+    pairs = [torch.stack([values.sum(dtype=torch.int32), values.amax()]) for values in bits.values()]
+    return dict(zip(bits, torch.stack(pairs).tolist(), strict=True)) if pairs else {}

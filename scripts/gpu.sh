@@ -23,7 +23,7 @@ part 80 -m pytest tests/test_gpu.py
 part 75 scripts/benchmark.py --device cuda --only pretraining
 part 40 scripts/benchmark.py --device cuda --only first
 part 80 scripts/benchmark.py --device cuda --only features callback
-part 90 scripts/paper.py cifar10 --no-baselines "$cifar10" backbone.recipe.cuda_graph=true
+part 90 scripts/paper.py cifar10 --no-baselines "$cifar10" backbone.recipe.cuda_graph=true +trainer.benchmark=true
 for name in "${failed[@]}"; do
   echo "Failed or ran out of time: $name" >&2
 done

@@ -123,12 +123,15 @@ def test_added_rows_are_never_dropped_for_other_weights(trainer):
     assert callback.head.rows_seen == 406
 
 
-def test_a_second_fit_trains_the_whole_network_and_counts_rows_once(trainer):
+@pytest.mark.parametrize("same", [True, False])
+def test_a_second_fit_trains_what_the_first_did_and_counts_rows_once(trainer, same):
     net, callback = Net(), OSELMCallback("body", hidden=30)
-    trainer(callback).fit(net, LOADER)
+    net.body[1].bias.requires_grad_(False)
+    trainer(callback if same else OSELMCallback("body", hidden=5)).fit(net, LOADER)
     before = copy.deepcopy(net.body.state_dict())
     trainer(callback).fit(net, LOADER)
     assert not any(torch.equal(net.body.state_dict()[name], before[name]) for name in ("0.weight", "1.running_mean"))
+    assert not net.body[1].bias.any()
     assert_suits(callback, net)
 
 
@@ -167,3 +170,21 @@ def test_a_users_convolutions_are_fused_for_pictures_of_any_size():
     for x, _ in batches:
         torch.testing.assert_close(callback.features(x), net(x).flatten(1))
     assert callback._cut._checked.passed and copy.deepcopy(callback).head.rows_seen == 18
+
+
+def test_testing_the_best_checkpoint_keeps_corrections(trainer):
+    net, callback = Net(), OSELMCallback("body", hidden=30)
+    (fitting := trainer(callback)).fit(net, LOADER)
+    features = callback.features(X[:1])
+    callback.head.forget(features, Y[:1]).partial_fit(features, [7])
+    fitting.test(dataloaders=LOADER, ckpt_path="best", verbose=False)
+    assert 7 in callback.head.classes_
+    with pytest.raises(ValueError, match="rows that no fit gave it"):
+        trainer(callback).fit(net, LOADER)
+
+
+def test_relearning_uses_the_hooks_of_the_fits_datamodule(trainer):
+    net, callback = Net(), OSELMCallback("body", hidden=30)
+    (fitting := trainer(callback, ModelCheckpoint(monitor="worsening"))).fit(net, ScalingData())
+    fitting.test(net, LOADER, ckpt_path="best", verbose=False)
+    assert_suits(callback, net, (X + 5) / 10)

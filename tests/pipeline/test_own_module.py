@@ -68,3 +68,14 @@ class Net(torch.nn.Linear):
         (True, True),
         (False, False),
     ]
+
+
+class Wrapper(torch.nn.Sequential):
+    def __init__(self, inner):
+        super().__init__(inner)
+
+
+def test_a_part_with_its_own_target_follows_the_seed(train, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mine", sys.modules[__name__])
+    own = ("backbone=custom", "backbone._target_=mine.Wrapper", "+backbone.inner._target_=mine.Mine")
+    assert [train(*own, "trainer.max_epochs=1")["backbone/cached"] for _ in range(2)] == [False, True]

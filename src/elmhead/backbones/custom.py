@@ -47,9 +47,9 @@ def _is_users(package: str, file: Path) -> bool:
     return not installed and package not in ("elmhead", "__main__", "__mp_main__")
 
 
-def instance(factory: Any, *arguments: Any) -> Any:
+def instance(factory: Any, /, *arguments: Any, **named: Any) -> Any:
     try:
-        return factory(*arguments)
+        return factory(*arguments, **named)
     except TypeError as error:
         raise ValueError(f"Cannot build the backbone: {error}") from error
 

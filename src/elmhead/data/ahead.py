@@ -1,5 +1,6 @@
 """Work on the next batches while the caller is busy with this one."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -45,6 +46,7 @@ def _follow_parent() -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]
         os._exit(1)
 
+    gc.freeze()  # the parent's garbage may hold CUDA memory, which a forked process must not free
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=leave, daemon=True).start()

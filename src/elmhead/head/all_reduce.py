@@ -25,7 +25,7 @@ def add_across_processes(learner: Learner) -> None:
     learner.retarget(reduce(Targets.joined, (targets for targets, _, _ in everyone)))
     if learner.targets.task == "regression":
         sums.shift(next((offset for _, offset, _ in everyone if offset is not None), sums.offset))
-    device = sums.gram.device if dist.get_backend() == "nccl" else torch.device("cpu")
+    device = torch.device("cuda" if dist.get_backend() == "nccl" else "cpu")
     for tensor in (sums.gram, sums.cross):
         total = tensor.to(device)
         dist.all_reduce(total)

@@ -146,6 +146,12 @@ class OSELM(HeadModule):
         add_across_processes(learner)
         return self._sibling(learner)
 
+    @writes
+    def flush(self) -> Self:
+        """Add the rows that wait in a block to the sums now. A read does so anyway; this is for timing."""
+        self._calibrated().sums.flush()
+        return self
+
     @reads
     def choose_ridge(self) -> Self:
         """Choose an automatic ridge afresh on all rows seen, as `fit` does."""

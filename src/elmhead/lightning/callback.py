@@ -1,10 +1,10 @@
 """`OSELMCallback`: freeze a network up to a layer, and stream that layer's features into a head."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytorch_lightning as pl
+import torch
 from torch import Tensor, nn
 
 from elmhead.backbones import Backbone
@@ -13,9 +13,17 @@ from elmhead.backbones.tracing import device_of, evaluating
 from elmhead.distributed import from_first, place
 from elmhead.head import OSELM
 from elmhead.lightning import checkpoints
-from elmhead.lightning.frozen import Seal, freeze, matches, seal, weights_of
+from elmhead.lightning.frozen import Seal, checksums, freeze, matches, seal, thaw, weights_of
 from elmhead.lightning.loaders import as_input, feed_of, first_two
 from elmhead.lightning.streaming import learn
+
+
+class _Fit(NamedTuple):
+    """What it takes to stream a fit's rows."""
+
+    loader: Any
+    datamodule: pl.LightningDataModule | None
+    device: torch.device
 
 
 class OSELMCallback(pl.Callback):
@@ -61,9 +69,8 @@ class OSELMCallback(pl.Callback):
         self._initial = self.head.state_dict()
         self._frozen: list[str] = []  # the submodules that the head's features came through
         self._seal: Seal = {}  # their weights' checksums
-        self._thaw = ExitStack()
-        self._fit_loader: Any = None
-        self._fit_rows = 0  # that the head held when the last fit ended
+        self._fit: _Fit | None = None
+        self._fit_sums: Seal = {}  # a checksum of what the head had learned when that fit ended
         self._cut: Cut | None = None  # for predictions, made for the sealed weights
 
     # What users call
@@ -96,31 +103,29 @@ class OSELMCallback(pl.Callback):
             raise ValueError('The head would be lost with the spawned processes; use strategy="ddp".')
         if self.weights == "best" and not checkpoints.ranking(trainer):
             raise ValueError('weights="best" needs a ModelCheckpoint with a monitor among the callbacks.')
-        self._thaw.close()  # before the optimisers choose their parameters
+        thaw(pl_module)  # before the optimisers choose their parameters
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        if self._frozen and self.head.rows_seen != self._fit_rows:
+        if self._has_own_rows():
             self._freeze()
             raise ValueError(
                 "The head holds rows that no fit gave it, and training would make them useless. "
-                "Add rows with callback.stream(module, loader), or train with a new OSELMCallback."
+                "Fit without this callback to train only the later layers, or with a new one to train them all."
             )
         self._start_again()
 
     def on_fit_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         """Every `on_train_end` has run by now, so weight averaging and the like have settled the weights."""
-        offers_feed = hasattr(trainer.datamodule, "head_feed")  # type: ignore[attr-defined]
-        self._fit_loader = trainer.datamodule if offers_feed else trainer.train_dataloader  # type: ignore[attr-defined]
-        if self._frozen or self._fit_loader is None:  # nothing was trained, as on resuming a finished run
+        data = trainer.datamodule  # type: ignore[attr-defined]
+        loader = data if hasattr(data, "head_feed") else trainer.train_dataloader
+        self._fit = None if loader is None else _Fit(loader, data, trainer.strategy.root_device)
+        if self._frozen or loader is None:  # nothing was trained, as on resuming a finished run
             self._freeze()
             return
         if self.weights == "best":
             checkpoints.load_best(trainer, pl_module)
         trainer.training = False  # so that batch hooks do not augment
-        home = pl_module.device
-        pl_module.to(trainer.strategy.root_device)
-        self._learn(self._fit_loader, afresh=True)
-        pl_module.to(home)
+        self._learn_fit()
         checkpoints.add_state(trainer, self, self._seal)
 
     @property
@@ -130,15 +135,18 @@ class OSELMCallback(pl.Callback):
     def state_dict(self) -> dict[str, Any]:
         if not self._frozen:
             return {}
-        return {"head": self.head.state_dict(), "frozen": self._frozen, "seal": self._seal, "rows": self._fit_rows}
+        return {"head": self.head.state_dict(), "frozen": self._frozen, "seal": self._seal, "sums": self._fit_sums}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """A head with rows of its own is kept, since `trainer.test()` loads a checkpoint without being asked to."""
+        if self._has_own_rows():
+            return
         self.head.load_state_dict(state_dict["head"])
-        self._frozen, self._seal, self._fit_rows = state_dict["frozen"], state_dict["seal"], state_dict["rows"]
+        self._frozen, self._seal, self._fit_sums = state_dict["frozen"], state_dict["seal"], state_dict["sums"]
         self._cut = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_cut": None, "_fit_loader": None, "_thaw": ExitStack()}
+        return vars(self) | {"_cut": None, "_fit": None}
 
     # Keeping the head and the weights in step
 
@@ -155,13 +163,29 @@ class OSELMCallback(pl.Callback):
                 )
         if self.module not in (None, module):  # rows from another network's features are of no use
             self._start_again()
-            self._fit_loader, self._thaw = None, ExitStack()
+            self._fit = None
         self.module, self._network = module, network
 
     def _start_again(self) -> None:
         if self._frozen:
             self.head.load_state_dict(self._initial)
-        self._frozen, self._seal, self._fit_rows, self._cut = [], {}, 0, None
+        self._frozen, self._seal, self._fit_sums, self._cut = [], {}, {}, None
+
+    def _has_own_rows(self) -> bool:
+        """Whether the head has learned or forgotten rows that repeating the last fit's stream would not bring back."""
+        return bool(self._frozen and self.head.rows_seen) and self._sums() != self._fit_sums
+
+    def _sums(self) -> Seal:
+        return checksums({"cross": self.head.state_dict()["sums.cross"]})
+
+    def _learn_fit(self) -> None:
+        """Lightning leaves the module on the CPU after a fit, so it goes back to the fit's device meanwhile."""
+        assert self._fit is not None
+        module, home = self._module(), device_of(self._module())
+        module.to(self._fit.device)
+        self._learn(self._fit.loader, afresh=True)
+        module.to(home)
+        self._fit_sums = self._sums()
 
     def _learn(self, loader: Any, afresh: bool) -> None:
         """On an error, the head stays as it was."""
@@ -170,32 +194,36 @@ class OSELMCallback(pl.Callback):
             firsts = from_first([buffer.cpu() for buffer in module.buffers()])
             for buffer, first in zip(module.buffers(), firsts, strict=True):
                 buffer.copy_(first)
-        cut = self._new_cut()
-        feed = loader.head_feed(cut) if hasattr(loader, "head_feed") else feed_of(loader, module, cut, self.unpack)
+        cut, device = self._new_cut(), device_of(module)
+        if hasattr(loader, "head_feed"):
+            feed = loader.head_feed(cut)
+        else:
+            feed = feed_of(loader, module, self._fit and self._fit.datamodule, cut, self.unpack)
         try:
             if afresh and self._frozen:
                 self.head.load_state_dict(self._initial)
+            if device.type != "cpu":  # a head from a checkpoint is on the CPU
+                self.head.to(device)
             with evaluating(module):
-                learn(self.head, feed, self.chunk, self.max_chunks, device_of(module))
+                learn(self.head, feed, self.chunk, self.max_chunks, device)
         except BaseException:
             self.head.load_state_dict(before)
             raise
         ran = {*cut.layers, *(cut.trace.finished if cut.trace else ())}  # a process with no rows has no trace
         self._frozen, self._cut = [name for name, part in module.named_modules() if part in ran], None
         self._seal = seal(module, ran)
-        self._fit_rows = self.head.rows_seen if afresh else self._fit_rows
         self._freeze()
 
     def _freeze(self) -> None:
-        self._thaw.push(freeze(map(self._module().get_submodule, self._frozen)))
+        freeze(map(self._module().get_submodule, self._frozen))
 
     def _follow_weights(self) -> bool:
         """Whether the head suits the module's weights. If they changed, a head of just a fit's rows relearns them."""
         if not self.head.rows_seen or matches(self._seal, weights_of(self._module())):
             return True
-        can_relearn = self._fit_loader is not None and self.head.rows_seen == self._fit_rows and place()[1] == 1
+        can_relearn = self._fit is not None and place()[1] == 1 and not self._has_own_rows()
         if can_relearn:
-            self._learn(self._fit_loader, afresh=True)
+            self._learn_fit()
         return can_relearn
 
     def _require(self, head_suits_weights: bool) -> None:

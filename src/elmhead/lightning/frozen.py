@@ -1,7 +1,6 @@
 """Keeping the layers before a head as they were when it learned its rows, and noticing when they are not."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -10,27 +9,38 @@ from torch import Tensor, nn
 Seal = dict[str, list[int]]  # checksums of weights, by name
 
 
-def freeze(parts: Iterable[nn.Module]) -> ExitStack:
-    """No gradients, no dropout and no running statistics, even if a parent is later put in training mode.
+class _StayFrozen:
+    """A hook that keeps its module in evaluation mode, and remembers how the module was before."""
 
-    Closing the result undoes it.
-    """
-    thaw = ExitStack()
-    for module in {module for part in parts for module in part.modules()}:
-        if _stay_frozen in module._forward_pre_hooks.values():
-            continue
-        thaw.callback(module.register_forward_pre_hook(_stay_frozen).remove)
-        thaw.callback(setattr, module, "training", module.training)
+    def __init__(self, module: nn.Module) -> None:
+        self.training = module.training
+        self.trainable = [name for name, weight in module.named_parameters(recurse=False) if weight.requires_grad]
+
+    def __call__(self, module: nn.Module, _: Any) -> None:
         module.training = False
-        for parameter in module.parameters(recurse=False):
-            if parameter.requires_grad:
-                thaw.callback(parameter.requires_grad_, True)
-                parameter.requires_grad_(False)
-    return thaw
 
 
-def _stay_frozen(module: nn.Module, _: Any) -> None:
-    module.training = False
+def freeze(parts: Iterable[nn.Module]) -> None:
+    """No gradients, no dropout and no running statistics, even if a parent is later put in training mode."""
+    modules = {module for part in parts for module in part.modules()}
+    for module in modules:
+        if not any(isinstance(hook, _StayFrozen) for hook in module._forward_pre_hooks.values()):
+            module.register_forward_pre_hook(_StayFrozen(module))
+    for module in modules:
+        module.training = False
+        for weight in module.parameters(recurse=False):
+            weight.requires_grad_(False)
+
+
+def thaw(root: nn.Module) -> None:
+    """Undo every `freeze` inside `root`. What the user had frozen stays so."""
+    for module in root.modules():
+        for key, hook in list(module._forward_pre_hooks.items()):
+            if isinstance(hook, _StayFrozen):
+                del module._forward_pre_hooks[key]
+                module.training = hook.training
+                for name in hook.trainable:
+                    module.get_parameter(name).requires_grad_(True)
 
 
 def weights_of(module: nn.Module) -> dict[str, Tensor]:
@@ -42,15 +52,15 @@ def seal(module: nn.Module, parts: Iterable[nn.Module]) -> Seal:
     """A checksum of each weight in these parts of `module`. A move, or a cast that loses nothing, keeps them."""
     inside = {id(tensor) for part in parts for tensor in part.state_dict(keep_vars=True).values()}
     weights = weights_of(module)
-    return _checksums({name: t for name, t in weights.items() if id(t) in inside and t.is_floating_point()})
+    return checksums({name: t for name, t in weights.items() if id(t) in inside and t.is_floating_point()})
 
 
 def matches(sealed: Seal, weights: Mapping[str, Tensor]) -> bool:
     """Reads every value, since torch keeps no count of writes through `.data`, such as weight averaging's."""
-    return _checksums({name: weights[name] for name in sealed if name in weights}) == sealed
+    return checksums({name: weights[name] for name in sealed if name in weights}) == sealed
 
 
-def _checksums(weights: dict[str, Tensor]) -> Seal:
+def checksums(weights: dict[str, Tensor]) -> Seal:
     """The values' bits as whole numbers, so that every device agrees: their sum, which wraps around, and their largest.
 
     Doubling or negating every value can leave the sum as it was, but not the largest.

@@ -8,6 +8,7 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.utilities import move_data_to_device
+from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 from torch.utils import data
 
@@ -19,14 +20,22 @@ from elmhead.head.inputs import to_host
 from elmhead.lightning.streaming import Feed
 
 
-def feed_of(loader: Any, module: nn.Module, cut: Cut, unpack: Callable[[Any], tuple[Any, Any]]) -> Feed:
+def feed_of(
+    loader: Any, module: nn.Module, datamodule: Any, cut: Cut, unpack: Callable[[Any], tuple[Any, Any]]
+) -> Feed:
     """The batches pass through the hooks that they would in training, so the head sees what the network saw."""
     loader, device = each_row_once(loader), device_of(module)
+    datamodule = datamodule or getattr(getattr(module, "_trainer", None), "datamodule", None)
+
+    def hook(name: str) -> Any:
+        return getattr(datamodule if is_overridden(name, datamodule) else module, name)
 
     def batches() -> Iterator[tuple[Any, Any]]:
         for batch in loader:
-            if isinstance(module, pl.LightningModule):  # these choose between its hooks and its DataModule's
-                batch = module._apply_batch_transfer_handler(module._on_before_batch_transfer(batch), device)
+            if isinstance(module, pl.LightningModule):
+                batch = hook("on_before_batch_transfer")(batch, 0)
+                batch = hook("transfer_batch_to_device")(batch, device, 0)
+                batch = hook("on_after_batch_transfer")(batch, 0)
             x, y = unpack(batch)
             yield x, y if isinstance(y, Tensor) else np.asarray(y)
 

@@ -3,7 +3,6 @@
 import inspect
 import sys
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
@@ -68,8 +67,8 @@ class Data(Reader):
 class Network:
     """The `backbone.*` settings."""
 
-    factory: partial  # the `_target_` with its own settings
-    arguments: dict[str, Any]  # those settings, as they were written
+    target: Any  # the class or function that `_target_` names
+    arguments: dict[str, Any]  # its own settings
     recipe: Recipe | None
     weights: str | None
 
@@ -85,8 +84,8 @@ class Network:
             recipe = _typed(Recipe, recipe, "backbone.recipe.")
             if recipe.cuda_graph and not on_gpu:
                 raise ValueError("backbone.recipe.cuda_graph needs a GPU.")
-        factory = built({"_target_": target, **arguments}, "backbone", _partial_=True)
-        network = cls(factory, arguments, recipe, None if weights is None else str(weights))
+        target = built({"_target_": target}, "backbone", _partial_=True).func
+        network = cls(target, arguments, recipe, None if weights is None else str(weights))
         if network.kind is not Custom:
             known = inspect.signature(network.kind.fetch if network.kind.is_pretrained else network.kind).parameters
             if unknown := arguments.keys() - known.keys():
@@ -96,7 +95,7 @@ class Network:
     @property
     def kind(self) -> Any:
         """The class that declares what the backbone needs. A user's own module goes inside a `Custom`."""
-        target = self.factory.func
+        target = self.target
         return target if isinstance(target, type) and issubclass(target, Backbone) else Custom
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from elmhead.backbones.cut import Cut
 from elmhead.data.dataset import Dataset
@@ -77,11 +78,14 @@ class Lesson:
 
     def _watch(self, rows: int, head: OSELM) -> None:
         if rows in self.plan.watched and rows < self.plan.task_ends[-1]:
+            head.flush()
             self._stop_clock()
             self._measure(head if place()[1] == 1 else head.all_reduced())
             self._resumed = time.perf_counter()
 
     def _stop_clock(self) -> None:
+        if self.features.device.type == "cuda":
+            torch.cuda.synchronize(self.features.device)
         self.seconds += time.perf_counter() - self._resumed
 
     def finish(self, head: OSELM) -> None:

@@ -19,7 +19,7 @@ from elmhead.backbones.layers import Layers
 from elmhead.data.dataset import Dataset
 from elmhead.data.encoders import Encoder, Images, Tokens
 from elmhead.pipeline.cache import fingerprint
-from elmhead.pipeline.config import Config, Network
+from elmhead.pipeline.config import Config, Network, built
 
 SUITED = {"images": "vgg16, timm or none", "texts": "hf, rnn or lstm", "table": "none or mlp", "arrays": "none or mlp"}
 
@@ -106,9 +106,11 @@ def prepare(config: Config, downloads: Path) -> Prepared:
 
 
 def untrained(network: Network, signature: Signature, pixels: bool) -> Backbone:
+    """Parts with a `_target_` of their own are built only now, so that the seed decides their weights too."""
+    arguments = built(network.arguments, "backbone")
     if network.kind is Custom:
-        return Custom(signature, instance(network.factory), pixels)
-    return instance(network.factory, signature)
+        return Custom(signature, instance(network.target, **arguments), pixels)
+    return instance(network.target, signature, **arguments)
 
 
 def _load_weights(prepared: Prepared, path: Path) -> None:

@@ -5,10 +5,11 @@ Run it on an idle machine. It prints Markdown tables, which docs/speed.md explai
 
 import argparse
 
-from bench import commands, head, networks
+from bench import commands, head, networks, streams
 
 SECTIONS = {
     "head": head.compare,
+    "streams": streams.compare,
     "scaling": head.scaling,
     "callback": networks.callback,
     "features": networks.features,

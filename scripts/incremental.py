@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from elmhead.head.hidden import SAMPLE_ROWS
+from elmhead.head.scale import SAMPLE_ROWS
 from elmhead.pipeline.metrics import mean_curve
 from markdown_table import mean_and_spread, table
 from runs import train

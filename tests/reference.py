@@ -29,3 +29,13 @@ def assert_batch(head, x, y, weight=None, tolerance=1e-6):
     found = head(probe).numpy()
     expected = ridge.predict(head.activations(probe).numpy()).reshape(found.shape)
     assert np.abs(found - expected).max() <= tolerance * np.abs(expected).max()
+
+
+def balanced_scores(head, x, y):
+    """The scores at `x` when each class's mean has the same weight, and each row's distance from it has weight 1."""
+    a = np.column_stack([np.ones(len(x)), head.activations(x).cpu().numpy()])
+    classes, codes = np.unique(y, return_inverse=True)
+    means = np.stack([a[codes == code].mean(0) for code in range(len(classes))])
+    scatter, share = a - means[codes], len(x) / len(classes)
+    matrix = scatter.T @ scatter + share * means.T @ means + head.ridge_ * np.diag(np.arange(a.shape[1]) > 0)
+    return a @ np.linalg.solve(matrix, share * means.T)

@@ -94,7 +94,7 @@ def test_a_chunk_waits_once_for_its_check_and_its_features_stay(monkeypatch):
         callback.head.calibrate(torch.randn(50, 500).to(ON_DEVICE))
         callback.stream(network.to(ON_DEVICE), list(zip(x.split(128), y.split(128), strict=True)))
     chunk = between(marks[2:])  # at first, the head also counts distinct rows
-    assert (chunk["waits"], chunk["bytes_down"], chunk["uploads"]) == (1, 4, 1) and chunk["operators"] <= 12
+    assert (chunk["waits"], chunk["bytes_down"], chunk["uploads"]) == (1, 4, 2) and chunk["operators"] <= 12
 
 
 @pytest.mark.parametrize("cache", ["true", "false"])

@@ -11,7 +11,7 @@ LEVELS = [
     "lightning",
     "model sklearn",
     "head backbones data",
-    "kernels storage distributed devices progress formats run_folder",
+    "kernels storage distributed devices progress formats run_folder strays interrupts",
 ]
 LEVEL = {part: level for level, parts in enumerate(LEVELS) for part in parts.split()}
 PACKAGE = Path(elmhead.__file__).parent

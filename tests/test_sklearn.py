@@ -43,3 +43,17 @@ def test_partial_fit_needs_no_list_of_classes():
     assert_batch(estimator.head_, x, y)
     with pytest.raises(ValueError, match="NaN in row 0"):
         estimator.partial_fit(np.full((1, 8), np.nan), y[:1])
+
+
+def test_partial_fit_follows_sgd_classifier_on_classes_and_parameters():
+    x, y = blobs()
+    estimator = OSELMClassifier(30).partial_fit(x[y > 0], y[y > 0], classes=[0, 1, 2])
+    assert estimator.classes_.tolist() == [0, 1, 2] and estimator.predict_proba(x).shape == (300, 3)
+    assert estimator.set_params(ridge=7.0).partial_fit(x[y == 0], y[y == 0]).ridge_ == 7
+    assert_batch(estimator.head_, x, y)
+    with pytest.raises(ValueError, match="hidden cannot change"):
+        estimator.set_params(hidden=5).partial_fit(x, y)
+    misspelt = OSELMClassifier(30, class_weight={7: 2.0})
+    for learn in (lambda: misspelt.fit(x, y), lambda: misspelt.partial_fit(x, y, classes=[0, 1, 2])):
+        with pytest.raises(ValueError, match="not in class_weight"):
+            learn()

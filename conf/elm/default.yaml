@@ -9,7 +9,7 @@ ridge: auto
 solver: auto
 activation: relu
 init: normal
-direct: auto # on for timm and hf
+direct: auto # on for timm and hf, and for wide inputs with no backbone
 scale: true
 intercept: true
 forgetting: 1.0

@@ -9,7 +9,7 @@ HOST_BYTES = 2**25  # the host reads larger arrays from disk as it needs them, s
 
 def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """`values` on `device`. A copy to CUDA goes through pinned memory, so the host does not wait for it."""
-    tensor = torch.as_tensor(values)
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(values)
     if device.type == "cuda" and tensor.is_cpu:
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)

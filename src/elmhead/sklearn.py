@@ -1,11 +1,13 @@
 """scikit-learn estimators: thin covers over `OSELM`, which they keep as `head_`."""
 
+from copy import copy
+from functools import cache
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import check_random_state, compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -14,9 +16,15 @@ from elmhead.head import OSELM
 FLOATS = (np.float64, np.float32)
 
 
+@cache
+def _names(kind: Any) -> list[str]:
+    return list(kind._get_param_names())
+
+
 class _Estimator(BaseEstimator):
     _task: str
     head_: OSELM
+    _applied: dict[str, Any]  # the parameters as the head last got them
 
     def __init__(
         self,
@@ -26,7 +34,7 @@ class _Estimator(BaseEstimator):
         *,
         solver: str = "auto",
         forgetting: float = 1.0,
-        direct: bool = False,
+        direct: bool | str = "auto",
         init: str = "normal",
         random_state: Any = 0,
     ) -> None:
@@ -40,15 +48,34 @@ class _Estimator(BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        head = self._new_head()
-        self.head_ = head.fit(*self._rows(X, y, first=True), sample_weight)
+        head, (X, y) = self._new_head(), self._rows(X, y, first=True)
+        self._check_classes(y)
+        self.head_, self._applied = head.fit(X, y, sample_weight), self._parameters()
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        first = not hasattr(self, "head_")
+        """Learn one more chunk, after any change that `set_params` has made; see `OSELM.configure`."""
+        first, parameters = not hasattr(self, "head_"), self._parameters()
         head = self._new_head() if first else self.head_
-        self.head_ = head.partial_fit(*self._rows(X, y, first), sample_weight)
+        applied = getattr(self, "_applied", parameters)
+        if not first and applied != parameters:
+            head.configure(**{name: value for name, value in parameters.items() if value != applied[name]})
+            self._applied = parameters
+        self.head_, self._applied = head.partial_fit(*self._rows(X, y, first), sample_weight), parameters
         return self
+
+    def _parameters(self) -> dict[str, Any]:
+        """As `get_params`, which costs more than learning a row."""
+        return {
+            name: copy(getattr(self, name)) if name == "class_weight" else getattr(self, name)
+            for name in _names(type(self))
+        }
+
+    def _check_classes(self, y: Any) -> None:
+        """Given every class, refuse a `class_weight` that seems to misspell one, by scikit-learn's rule."""
+        weights = getattr(self, "class_weight", None)
+        if isinstance(weights, dict) and np.ndim(y) == 1:
+            compute_class_weight(weights, classes=np.unique(y), y=y)
 
     def predict(self, X: Any) -> np.ndarray:
         X = self._inputs(X)
@@ -116,7 +143,7 @@ class OSELMClassifier(ClassifierMixin, _Estimator):
         *,
         solver: str = "auto",
         forgetting: float = 1.0,
-        direct: bool = False,
+        direct: bool | str = "auto",
         init: str = "normal",
         class_weight: str | dict[Any, float] | None = None,
         random_state: Any = 0,
@@ -126,8 +153,14 @@ class OSELMClassifier(ClassifierMixin, _Estimator):
         self.random_state = random_state
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
-        """Learn one more chunk. `classes` is accepted and not needed: a class joins with its first row."""
-        return super().partial_fit(X, y, sample_weight)
+        """Learn one more chunk. `classes` get their columns at once; any other class joins with its first row."""
+        is_new = classes is not None and not (hasattr(self, "head_") and np.array_equal(classes, self.classes_))
+        if is_new:
+            self._check_classes(np.union1d(classes, y) if np.ndim(y) == 1 else y)
+        super().partial_fit(X, y, sample_weight)
+        if is_new and self.head_.task == "classification":
+            self.head_.expect(classes)
+        return self
 
     @property
     def classes_(self) -> np.ndarray:

@@ -11,8 +11,8 @@ from reference import assert_batch, blobs, stream
 from sklearn.datasets import load_digits, load_iris
 
 from elmhead import OSELM
-from elmhead.head.recursion import Recursion
 from elmhead.head.settings import CHOICES
+from elmhead.head.solution import Solution
 
 SOLVERS = CHOICES["solver"]
 
@@ -86,8 +86,8 @@ def test_equations_8_and_10_written_out(solver):
     [("auto", 2, True), ("auto", 200, False), ("gram", 2, False), ("recursive", 200, True)],
 )
 def test_which_form_runs(solver, chunk, recurses, monkeypatch):
-    calls, update = [], Recursion.update
-    monkeypatch.setattr(Recursion, "update", lambda *arguments: calls.append(update(*arguments)) or calls[-1])
+    calls, learn = [], Solution.learn
+    monkeypatch.setattr(Solution, "learn", lambda *arguments: calls.append(learn(*arguments)) or calls[-1])
     x, y = blobs(600)
     stream(OSELM(64, ridge=1.0, solver=solver).calibrate(x), x, y, chunk, read=True)
     assert (sum(calls) >= 0.6 * len(x) / chunk) if recurses else not calls

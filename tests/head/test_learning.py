@@ -1,12 +1,13 @@
 """Labels, weights, and rows or nodes that come and go."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import assert_batch, blobs, stream
-from sklearn.utils import compute_sample_weight
+from reference import assert_batch, balanced_scores, blobs, stream
 
 from elmhead import OSELM
 from elmhead.head.settings import CHOICES
@@ -64,27 +65,40 @@ def unequal(classes):
     return x[keep], y[keep]
 
 
-def test_200_balanced_classes_are_exact_with_one_matrix():
+def test_200_balanced_classes_need_one_matrix():
     x, y = unequal(200)
     head = OSELM(100, class_weight="balanced").fit(x, y)
-    assert_batch(head, x, y, compute_sample_weight("balanced", y))
+    np.testing.assert_allclose(head(x), balanced_scores(head, x, y), atol=1e-9)
     assert sum(tensor.numel() for tensor in head.state_dict().values()) < 100**2 + 4 * 100 * 200
 
 
-def test_a_stream_that_is_told_its_labels_is_balanced_exactly():
+def test_balance_can_be_switched_after_training_and_ignores_the_order():
     x, y = unequal(5)
-    head = stream(OSELM(30, class_weight="balanced").calibrate(x, y), x, y, 3, read=True)
-    assert_batch(head, x, y, compute_sample_weight("balanced", y))
+    empty, order = OSELM(30).calibrate(x), np.argsort(-y)
+    plain, balanced = (empty.spawn().configure(class_weight=weight).fit(x, y) for weight in (None, "balanced"))
+    streamed = pickle.loads(pickle.dumps(stream(empty, x[order], y[order], 3, read=True)))
+    np.testing.assert_allclose(streamed.configure(class_weight="balanced")(x), balanced(x), atol=1e-9)
+    np.testing.assert_allclose(streamed.configure(class_weight=None)(x), plain(x), atol=1e-9)
+    np.testing.assert_allclose(balanced(x), balanced_scores(balanced, x, y), atol=1e-9)
 
 
-def test_a_bare_stream_balances_the_class_means():
-    x, y = unequal(5)
-    head = stream(OSELM(30, ridge=1.0, class_weight="balanced"), x, y, 3, read=True)
-    a = np.column_stack([np.ones(len(x)), head.activations(x)])
-    means = np.stack([a[y == c].mean(0) for c in range(5)])
-    scatter, share = a - means[y], len(x) / 5
-    matrix = scatter.T @ scatter + share * means.T @ means + np.diag([0] + [1] * 30)
-    np.testing.assert_allclose(head(x), a @ np.linalg.solve(matrix, share * means.T), atol=1e-9)
+@pytest.mark.parametrize("weight", [None, "balanced"])
+def test_an_expected_class_has_its_column_and_no_chance_until_it_comes(weight):
+    x, y = blobs()
+    head = OSELM(30, class_weight=weight).calibrate(x, [0, 1, 2]).partial_fit(x[y > 0], y[y > 0])
+    assert head.predict_proba(x)[:, 0].max() < 1e-3 and set(head.predict(x)) == {1, 2}
+    assert_batch(head.partial_fit(x[y == 0], y[y == 0]), x, y)
+
+
+def test_a_label_may_come_later():
+    x, _ = blobs(600)
+    y = 1 * (x[:, :3] > 0)
+    y[:300, 2] = 0
+    head = OSELM(40).partial_fit(x[:300], y[:300, :2])
+    assert_batch(head.spawn().fit(x[300:], y[300:]).merge(head), x, y)
+    assert_batch(head.partial_fit(x[300:], y[300:]), x, y)
+    with pytest.raises(ValueError, match="2 columns, and this head takes 3"):
+        head.partial_fit(x, y[:, :2])
 
 
 @given(

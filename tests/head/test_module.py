@@ -90,7 +90,7 @@ def test_unusable_files_say_why(tmp_path):
         OSELM.load(path)
     for header, cause in [
         (None, "did not write"),
-        ({"format": 2}, "newer"),
+        ({"format": 3}, "newer"),
         ({"format": 1, "kind": "model"}, "elmhead.load"),
         ({"format": 1, "kind": "head"}, "damaged"),
     ]:

@@ -1,9 +1,11 @@
 """Bad input gets an error that names the cause, and changes nothing."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
-from reference import blobs
+from reference import assert_batch, blobs
 
 from elmhead import OSELM
 
@@ -23,7 +25,7 @@ def spoiled(array, index, value):
     [
         ((spoiled(X, (2500, 1), np.nan), Y + 5), "NaN in row 2500, column 1"),
         ((spoiled(X, (7, 0), -np.inf), Y), "-inf in row 7"),
-        ((spoiled(X, (900, 0), 1e20), Y), "row 900, column 0|not learned|more rows"),
+        ((spoiled(X, (900, 0), 1e31), Y), "row 900, column 0"),
         ((X, spoiled(Y, 4, np.nan)), "NaN in row 4"),
         ((X, spoiled(Y, 4, 0.5)), "regression"),
         ((X[:, :5], Y), "5 features, and this head takes 8"),
@@ -87,10 +89,20 @@ def test_calibrating_again_cannot_lose_rows():
         OSELM(10).partial_fit(X, Y).calibrate(X)
 
 
-def test_a_target_that_rounded_the_others_away_cannot_be_forgotten():
+def test_an_unscaled_head_refuses_a_value_that_would_round_the_others_away():
+    with pytest.raises(ValueError, match="1e\\+20 in row 900, column 0"):
+        OSELM(10, scale=False).fit(X, Y).partial_fit(spoiled(X, (900, 0), 1e20), Y)
+
+
+def test_targets_that_rounded_the_others_away_can_be_forgotten_only_while_the_rows_are_kept():
     x, _ = blobs(100)
-    y = np.where(np.arange(100) == 90, 1e12, x[:, 0])
+    y = np.where(np.arange(100) >= 98, 1e12, x[:, 0])
     head = OSELM(20, task="regression").fit(x, y)
     with pytest.raises(ValueError, match="rounded the others away"):
-        head.forget(x[90:], y[90:])
-    assert head.rows_seen == 100
+        pickle.loads(pickle.dumps(head)).forget(x[90:], y[90:])
+    assert_batch(head.forget(x[90:], y[90:]), x[:90], y[:90])
+
+
+def test_what_shapes_the_hidden_layer_cannot_change():
+    with pytest.raises(ValueError, match="hidden cannot change"):
+        OSELM(10).fit(X, Y).configure(hidden=20)

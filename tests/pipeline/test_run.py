@@ -7,10 +7,9 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from reference import assert_batch, blobs
+from reference import balanced_scores, blobs
 from safetensors.torch import load_file
 from sklearn.datasets import load_digits
-from sklearn.utils import compute_sample_weight
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import elmhead
@@ -113,7 +112,8 @@ def test_low_precision_pretraining_leaves_an_exact_head(train, precision, tmp_pa
         *data, "backbone=mlp", "trainer.max_epochs=2", f"trainer.precision={precision}", "elm.class_weight=balanced"
     )
     model = elmhead.load(run["model"])
-    assert_batch(model.head, model.features(x), y, compute_sample_weight("balanced", y), tolerance=1e-4)
+    features = model.features(x)
+    np.testing.assert_allclose(model.head(features), balanced_scores(model.head, features, y), atol=1e-4)
 
 
 def test_regression_on_several_targets(train, tmp_path):

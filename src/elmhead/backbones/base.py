@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from elmhead.backbones.tracing import Trace, device_of, trace
+from elmhead.strays import bulk_of
 
 PADDING = -1  # the token id after the end of a text
 EXAMPLE_TOKENS = 8
@@ -32,6 +33,7 @@ class Standardise(nn.Module):
 
     mean: Tensor
     spread: Tensor
+    edge: Tensor | None  # in spreads; while training, stray values are held to it, or they would swamp the gradients
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
@@ -39,19 +41,27 @@ class Standardise(nn.Module):
         statistics = (shape[0], 1, 1) if len(shape) == 3 else shape[-1:]
         self.register_buffer("mean", torch.zeros(statistics))
         self.register_buffer("spread", torch.ones(statistics))
+        self.register_buffer("edge", None, persistent=False)
 
     def fit(self, sample: Tensor) -> None:
         sample = sample.reshape(-1, *self.shape).double()
-        over = (0, 2, 3) if len(self.shape) == 3 else tuple(range(sample.ndim - 1))
-        spread, mean = torch.std_mean(sample, over, correction=0)
+        if len(self.shape) == 3:
+            spread, mean = torch.std_mean(sample, (0, 2, 3), correction=0)
+            spread = torch.where(spread > 1e-14 * mean.abs() + 1e-30, spread, 1)
+        else:
+            bulk = bulk_of(sample.flatten(0, -2))
+            mean, spread = bulk.mean, torch.where(bulk.varies, bulk.variance.sqrt(), 1)
+            self.edge = bulk.edge(spread).float()
         self.mean.copy_(mean.view_as(self.mean))
-        self.spread.copy_(torch.where(spread > 1e-14 * mean.abs() + 1e-30, spread, 1).view_as(self.spread))
+        self.spread.copy_(spread.view_as(self.spread))
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.reshape(-1, *self.shape)
         if x.ndim == 4:
             x = x.contiguous(memory_format=torch.channels_last)
-        return ((x - self.mean) / self.spread).to(self.mean.dtype)  # float64 rows keep their precision until centred
+        z = ((x - self.mean) / self.spread).to(self.mean.dtype)  # float64 rows keep their precision until centred
+        edge = getattr(self, "edge", None) if self.training else None  # older pickles have none
+        return z if edge is None else z.clamp(-edge, edge)
 
 
 class Backbone(nn.Module):
@@ -59,6 +69,7 @@ class Backbone(nn.Module):
 
     takes: ClassVar[tuple[str, ...]] = ("images", "arrays", "table")  # kinds of data
     needs_training = True
+    direct_links: bool | str = False  # what `elm.direct=auto` gives the head on its features
     is_pretrained = False  # if so, `fetch` gets it by name, with its preprocessing
     has_one_logit = False  # for two classes
     usual_rows: ClassVar[Signature] = Signature((3, 32, 32), 10)  # the paper's data for it, for `elmhead layers`

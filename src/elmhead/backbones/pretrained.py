@@ -12,6 +12,7 @@ from elmhead.backbones.base import PADDING, Backbone, Signature
 class Pretrained(Backbone):
     needs_training = False
     is_pretrained = True
+    direct_links = True  # pretrained features are made to be read linearly
     preprocessing: dict[str, Any]  # what the encoder of its inputs must do; set by `fetch`
 
     @classmethod

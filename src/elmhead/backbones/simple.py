@@ -13,6 +13,7 @@ class Identity(Backbone):
     """The standardised inputs themselves."""
 
     needs_training = False
+    direct_links = "auto"
 
     def __init__(self, signature: Signature) -> None:
         super().__init__(signature)

@@ -35,4 +35,6 @@ def quieten() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no reason to fail
     if not debugging():
         warnings.simplefilter("ignore")
+        warnings.filterwarnings("default", "The values of column")  # the head's StaleScaleWarning
+        warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
         logging.disable(logging.WARNING)

@@ -18,19 +18,17 @@ from elmhead.data.tables import Batch, Table, key_of
 BATCH = 2**16
 MAX_CATEGORIES = 256  # rarer ones, like unseen ones, are all zeros
 MAX_NUMBERED_CLASSES = 20  # a target with more distinct whole numbers is a quantity
-FENCE, STRAY = 3, 10  # in interquartile ranges: from a quartile to its fence, and from there to a stray value
 
 
 @dataclass
 class Columns(Encoder):
-    """Numbers and dates, with the mean where one is missing and a flag for that, and one-hot categories.
+    """Numbers and dates, with the median where one is missing and a flag for that, and one-hot categories.
 
-    One stray value would flatten the rest of its column when that is scaled. So such a column becomes two, which add up
-    to it: the part within its fences, and the part beyond them.
+    A model of format 1 may have `fences`: such a column becomes two, the part within them and the part beyond.
     """
 
     kind = "table"
-    columns: list[dict[str, Any]]  # name, and either mean, flag and perhaps fences and day_first, or categories
+    columns: list[dict[str, Any]]  # name, and either categories, or "mean" to fill gaps, flag and perhaps day_first
     left_out: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -61,7 +59,7 @@ class Columns(Encoder):
         columns: list[dict[str, Any]] = []
         for name in names:
             if name in numbers and numbers[name].count and name not in serial:
-                columns.append({"name": name, "flag": numbers[name].count < len(rows), **numbers[name].facts()})
+                columns.append({"name": name, "flag": numbers[name].count < len(rows), "mean": numbers[name].median})
                 if name in dated:
                     columns[-1]["day_first"] = table.day_first.get(name)
             elif name in counts and set(counts[name]) != {""}:
@@ -73,6 +71,14 @@ class Columns(Encoder):
         if not columns:
             raise ValueError(f"{table.name} has no numbers or categories to learn from. For text, use backbone=hf.")
         return cls(columns, [name for name in names if name not in [column["name"] for column in columns]])
+
+    def input_names(self) -> list[str]:
+        """The column that each encoded value comes from, with its category."""
+        names = []
+        for column in self.columns:
+            kinds = [f"={category}" for category in column.get("categories", ())] or ["", " is missing"]
+            names += [column["name"] + kind for kind in kinds[: _width(column)]]
+        return names
 
     def __call__(self, batch: Batch) -> np.ndarray:
         encoded, at = np.zeros((len(batch), *self.shape)), 0
@@ -100,27 +106,16 @@ def _width(column: dict[str, Any]) -> int:
 
 
 class _Numbers:
-    """What the batches of a numeric column show. The quartiles are those of the first batch that has any spread."""
+    """What the batches of a numeric column show."""
 
     def __init__(self) -> None:
-        self.count, self.total, self.least, self.most = 0, 0.0, np.inf, -np.inf
-        self.quartiles: list[float] = []
+        self.count, self.median = 0, 0.0  # of the first batch that has any number
 
     def add(self, values: np.ndarray) -> None:
         values = values[~np.isnan(values)]
-        self.count, self.total = self.count + len(values), self.total + float(values.sum())
-        self.least, self.most = float(values.min(initial=self.least)), float(values.max(initial=self.most))
-        if len(values) and not self.quartiles:
-            lower, median, upper = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
-            self.quartiles = [lower, median, upper] if lower < upper else []
-
-    def facts(self) -> dict[str, Any]:
-        if self.quartiles:
-            lower, median, upper = self.quartiles
-            low, high = lower - FENCE * (upper - lower), upper + FENCE * (upper - lower)
-            if (farthest := max(low - self.least, self.most - high)) > STRAY * (upper - lower):
-                return {"mean": median, "fences": [low, high, farthest]}
-        return {"mean": self.total / self.count}
+        if len(values) and not self.count:
+            self.median = float(np.median(values))
+        self.count += len(values)
 
 
 def _categories(batch: Batch, name: str) -> pa.Array:

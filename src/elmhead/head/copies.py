@@ -1,96 +1,149 @@
-"""Counts distinct rows, since a copy of a row is no new evidence.
+"""A copy of a row is no new evidence. Cross-validation takes copies for noise-free data, and would interpolate them.
 
-Cross-validation takes copies for noise-free data, and would interpolate them. That needs about as many nodes as
-distinct rows, so the counting stops for good at a few times that number.
+Interpolating needs about as many nodes as distinct rows, so copies stop mattering at a few times that number.
 """
 
 import math
-import statistics
 import zlib
-from collections import Counter
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from elmhead.devices import upload
 from elmhead.head.hidden import HiddenLayer
+from elmhead.head.inputs import to_host
+from elmhead.head.rows import Chunk
 
 ROWS_A_NODE = 4
 CELLS = 1024  # to a spread: a backbone's rounding differs from batch to batch, and stays within one
 SCRAMBLE = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
-DISSENT = 1.25  # with this many targets for each distinct input, the repeats are plainly observations of their own
-POPULATION = 100  # so few rows, seen often or unevenly, are a lookup table rather than a sample
+
+MOST_NEAR_COPIES = 24  # of one row; a larger group is taken for a cluster
+ASKED_ROWS = 256  # whose neighbours are looked at
+DIRECTIONS = 16  # neighbours are searched along this many
 
 
+@dataclass(frozen=True)
 class Copies:
-    def __init__(self, layer: HiddenLayer) -> None:
-        self.limit, self._variety = ROWS_A_NODE * (layer.width + 1), layer.variety
-        directions = np.random.default_rng(0).standard_normal((layer.inputs, len(SCRAMBLE))) / math.sqrt(layer.inputs)
-        self._directions = torch.as_tensor(directions * CELLS, device=layer.gain.device) * layer.gain[:, None]
-        self._counts: Counter[int] | None = Counter()  # by key; None once there are too many to matter
-        self._places: list[Tensor] = []  # of rows that are not counted yet; they wait, to spare a GPU its transfers
-        self._targets: list[np.ndarray] = []
-        self._waiting = 0
+    """How often each distinct row came, by a hash of its inputs and target."""
 
-    def add(self, x: Tensor, y: np.ndarray) -> None:
-        if self._counts is not None:
-            self._places.append(x.double() @ self._directions)
-            self._targets.append(y.copy())
-            self._waiting += len(y)
-            if self._waiting > self.limit:
-                self.counts()
+    limit: int
+    variety: float
+    counts: np.ndarray | None  # (distinct rows, 2): key and count. None once there are more than `limit`
 
-    def move(self, device: torch.device) -> None:
-        self._directions, self._places = self._directions.to(device), [place.to(device) for place in self._places]
+    @classmethod
+    def empty(cls, layer: HiddenLayer) -> "Copies":
+        return cls(ROWS_A_NODE * (layer.width + 1), layer.variety, np.zeros((0, 2), np.int64))
 
-    def counts(self) -> Counter[int] | None:
-        if self._waiting:
-            places = torch.cat(self._places).numpy(force=True)
-            self.include(Counter(_keys(places, np.concatenate(self._targets)).tolist()))
-            self._places, self._targets, self._waiting = [], [], 0
-        return self._counts
+    def counting(self, layer: HiddenLayer, chunk: Chunk, classes: np.ndarray) -> "Copies":
+        """The counts with these rows too."""
+        copies, start = self, 0
+        while copies.counts is not None and start < chunk.rows:
+            stop = start + max(self.limit - len(copies.counts) + 1, 512)  # no more than it may take to pass the limit
+            keys = _keys(layer, chunk.take(slice(start, stop)), classes)
+            copies, start = copies._with(np.column_stack([keys, np.ones_like(keys)])), stop
+        return copies
 
-    def include(self, counts: Counter[int] | None) -> None:
-        if self._counts is not None and counts is not None:
-            self._counts.update(counts)
-        if counts is None or len(self._counts or ()) > self.limit:
-            self._counts = None
+    def joined(self, other: "Copies") -> "Copies":
+        return self._with(other.counts)
 
-    def exclude(self, counts: Counter[int] | None) -> None:
-        if own := self.counts():
-            own -= counts or Counter()
+    def without(self, other: "Copies") -> "Copies":
+        return self if other.counts is None else self._with(other.counts * [1, -1])
+
+    def _with(self, more: np.ndarray | None) -> "Copies":
+        if self.counts is None or more is None:
+            return replace(self, counts=None)
+        both = np.concatenate([self.counts, more])
+        keys, places = np.unique(both[:, 0], return_inverse=True)
+        counts = np.column_stack([keys, np.bincount(places, both[:, 1]).astype(np.int64)])
+        counts = counts[counts[:, 1] > 0]
+        return replace(self, counts=counts if len(counts) <= self.limit else None)
 
     def distinct(self) -> float:
         """The number of distinct rows, or infinity if every row counts."""
-        counts = self.counts()
-        if not counts or counts.total() == len(counts) or self._repeat_by_nature(counts):
+        if self.counts is None or (self.counts[:, 1] == 1).all():
             return math.inf
-        return len(counts)
+        (keys, times), distinct = self.counts.T, len(self.counts)
+        # Repeats are observations of their own when new rows will repeat them too. There are three signs of that.
+        inputs_have_few_values = 4 * distinct > self.variety
+        an_input_has_several_targets = distinct > 1.25 * len(np.unique(keys >> 32))
+        is_a_small_population = distinct <= 100 and np.median(times) > min(times.min() + 4, 15)
+        return math.inf if inputs_have_few_values or an_input_has_several_targets or is_a_small_population else distinct
 
-    def _repeat_by_nature(self, counts: Counter[int]) -> bool:
-        """Inputs of few values, one input with several targets, or a small population that is drawn again and again."""
-        times = counts.values()
-        drawn = len(counts) <= POPULATION and statistics.median(times) > min(min(times) + 4, 15)
-        return drawn or 4 * len(counts) > self._variety or len(counts) > DISSENT * len({key >> 32 for key in counts})
-
-    def state(self) -> Tensor:
-        """(limit, 2) keys and counts, so that a file's size does not depend on its rows. All zeros past the limit."""
-        table, counts = np.zeros((self.limit, 2), np.int64), self.counts()
-        if counts:
-            table[: len(counts)] = list(counts.items())
+    def table(self) -> Tensor:
+        """(limit, 2), so that a file's size does not depend on its rows. All zeros past the limit."""
+        table = np.zeros((self.limit, 2), np.int64)
+        if self.counts is not None:
+            table[: len(self.counts)] = self.counts
         return torch.from_numpy(table)
 
-    def restore(self, table: Tensor | None) -> None:
-        rows = [] if table is None else table[table[:, 1] > 0].tolist()
-        self.include(Counter(dict(rows)) or None)
+    def restored(self, table: Tensor | None) -> "Copies":
+        return self._with(table.numpy(force=True) if table is not None and table[:, 1].any() else None)
 
 
-def _keys(places: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _directions(inputs: int, count: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((inputs, count)) / math.sqrt(inputs)
+
+
+def _keys(layer: HiddenLayer, chunk: Chunk, classes: np.ndarray) -> np.ndarray:
     """A hash of each row's cell in the upper 32 bits, and of its target in the lower."""
+    directions = upload(CELLS * _directions(layer.inputs, len(SCRAMBLE)), layer.device) * layer.scale.gain[:, None]
+    places, t = to_host(chunk.x.double() @ directions, chunk.t)
     cells = (np.fmod(np.rint(places), 2.0**62).astype(np.int64).view(np.uint64) @ SCRAMBLE).view(np.int64) >> 32
-    if y.ndim == 1:
-        labels, index = np.unique(y, return_inverse=True)
-        targets = np.array([zlib.crc32(ascii(label).encode()) for label in labels.tolist()])[index]
+    if t.ndim == 1:
+        targets = np.array([zlib.crc32(ascii(label).encode()) for label in classes.tolist()])[t]
     else:
-        targets = np.array([zlib.crc32(row.tobytes()) for row in y])
+        targets = np.array([zlib.crc32(row.tobytes()) for row in t])
     return cells << 32 | targets
+
+
+def most_searched(layer: HiddenLayer) -> int:
+    """The most rows among which near copies are looked for. Wide rows cost more, so they stop sooner."""
+    distinct = ROWS_A_NODE * layer.width
+    return min(max(2**22 // layer.inputs, 4 * distinct), MOST_NEAR_COPIES * distinct)
+
+
+def near_copies(layer: HiddenLayer, chunk: Chunk) -> float | None:
+    """How many of these rows add nothing, as they are nearly copies of others. None if they are too many to search.
+
+    A row's near copies are its nearest neighbours of the same class, if the next one is twice as far away as they are,
+    and they are within one spread of it in every input and target. A group of them counts as one row.
+    """
+    if chunk.rows > most_searched(layer):
+        return None
+    values = layer.scale.to(chunk.x.dtype)(chunk.x)
+    if layer.inputs > DIRECTIONS:
+        directions = _directions(layer.inputs, DIRECTIONS) * math.sqrt(layer.inputs / DIRECTIONS)
+        points = (values @ upload(directions, layer.device).to(values.dtype)).double()
+    else:
+        points = values.double()
+    rows = _one_of_each(points)
+    points, t = points[rows], chunk.t[rows]
+    if len(rows) < 3:
+        return 0.0
+    if t.ndim == 1:  # other classes are out of reach
+        apart = 1e3 * math.sqrt(layer.inputs)
+        targets = apart * t[:, None].double()
+    else:
+        apart, targets = math.inf, (t - t.mean(0)) / t.std(0).clamp(min=1e-300)
+    points = torch.cat([points, targets], 1)
+
+    asked = torch.arange(0, len(rows), -(len(rows) // -ASKED_ROWS), device=layer.device)
+    nearest = torch.cdist(points[asked], points).topk(min(MOST_NEAR_COPIES + 2, len(rows)), largest=False)
+    distances, neighbours = nearest.values[:, 1:], nearest.indices[:, 1:]  # the first is the row itself
+    jumps = torch.where(distances[:, 1:] < apart / 2, distances[:, 1:] / distances[:, :-1].clamp(min=1e-3), 0)
+    jump, last = jumps.max(1)
+    outermost = neighbours.gather(1, last[:, None])[:, 0]
+    differences = torch.cat([values[rows[asked]] - values[rows[outermost]], targets[asked] - targets[outermost]], 1)
+    group_size = torch.where((jump >= 2) & (differences.abs().amax(1) < 1), last + 2, 1)
+    share = 1 - float((1 / group_size).mean())
+    return chunk.rows * share if share > 0.2 else 0.0  # chance alone makes some rows close
+
+
+def _one_of_each(points: Tensor) -> Tensor:
+    """The numbers of rows with distinct points, in an order that does not depend on the rows' own."""
+    along, order = (points @ upload(_directions(points.shape[1], 1)[:, 0], points.device)).sort()
+    is_new = torch.constant_pad_nd(along.diff() > 1e-6, (1, 0), True)
+    return order[is_new]

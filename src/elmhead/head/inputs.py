@@ -1,48 +1,43 @@
 """Users' rows as tensors, checked before anything is learned from them."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from elmhead.devices import upload
 from elmhead.head.hidden import HiddenLayer
+from elmhead.head.rows import Chunk
 from elmhead.head.targets import Targets
 
 LARGEST = 1e30  # beyond this, float32 products overflow
 
 
-class Chunk(NamedTuple):
-    x: Tensor  # (D, M)
-    y: np.ndarray  # (D,) labels or (D, C) numbers
-    weight: np.ndarray | None  # (D,), all positive
-
-    def take(self, rows: Any) -> "Chunk":
-        return Chunk(self.x[rows], self.y[rows], None if self.weight is None else self.weight[rows])
-
-
-def join(chunks: list[Chunk]) -> Chunk:
-    weights = [np.ones(len(c.y)) if c.weight is None else c.weight for c in chunks]
-    return Chunk(torch.cat([c.x for c in chunks]), np.concatenate([c.y for c in chunks]), np.concatenate(weights))
-
-
 def checked(x: Tensor, y: Any, weight: Any, known: Targets, layer: HiddenLayer | None) -> tuple[Targets, Chunk]:
-    """Check a chunk, against `layer` if its calibration is final, with one host synchronisation.
+    """Check a chunk, and its distance from `layer`'s calibration. On a GPU that takes one wait for the host, as a rule.
 
     Returns the targets once it is learned, and its rows of non-zero weight.
     """
-    norm, y, weight = to_host(torch.linalg.vector_norm(x), y, weight)
-    if not float(norm) <= (min(layer.safe_norm, LARGEST) if layer else LARGEST) and len(x):
+    x, rows = x.detach() if x.requires_grad else x, x.shape[0]
+    norm, limit = torch.linalg.vector_norm(x), min(layer.safe_norm, LARGEST) if layer else LARGEST
+    if weight is None and not x.is_cpu and isinstance(y, Tensor) and y.device == x.device:
+        t, is_fit = known.on_device(y, rows) or (None, None)
+        if t is not None and is_fit is not None and bool(is_fit & (norm <= limit)):
+            return known, Chunk(x, t)
+    norm, y, weight = to_host(norm, y, weight)
+    if not float(norm) <= limit and rows:
         refuse_unusable(x)
         if layer:
             layer.refuse_far(x)
-    targets, y = known.checked(y, x.shape[0])
-    chunk = Chunk(x, y, as_weights(weight, len(y)))
-    if chunk.weight is not None and not chunk.weight.all():
-        chunk = chunk.take(np.flatnonzero(chunk.weight))
-        targets = known.checked(chunk.y, len(chunk.y))[0] if y.ndim == 1 else targets
-    return targets, chunk
+    targets, y = known.checked(y, rows)
+    weight = as_weights(weight, rows)
+    if weight is not None and not weight.all():
+        counted = np.flatnonzero(weight)
+        x, y, weight = x[counted], y[counted], weight[counted]
+        targets = known.checked(y, len(y))[0] if y.ndim == 1 else targets
+    return targets, Chunk(x, upload(targets.columns(y), x.device), weight)
 
 
 def as_features(x: Any, layer: HiddenLayer | None) -> Tensor:
@@ -104,9 +99,10 @@ def _from_array(x: Any) -> Tensor:
 
 def to_host(*values: Any) -> list[Any]:
     """Turn the tensors among `values` into arrays, with one transfer for all that are on an accelerator."""
-    remote = {i: v for i, v in enumerate(values) if isinstance(v, Tensor) and not v.is_cpu}
-    fetched = dict(zip(remote, fetch_together(list(remote.values())), strict=True)) if remote else remote
-    return [_as_numpy(fetched.get(i, v)) if isinstance(v, Tensor) else v for i, v in enumerate(values)]
+    if remote := [value for value in values if isinstance(value, Tensor) and not value.is_cpu]:
+        fetched = dict(zip(map(id, remote), fetch_together(remote), strict=True))
+        values = tuple(fetched.get(id(value), value) for value in values)
+    return [_as_numpy(value) if isinstance(value, Tensor) else value for value in values]
 
 
 def _as_numpy(tensor: Tensor) -> np.ndarray:

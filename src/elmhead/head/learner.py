@@ -1,232 +1,521 @@
-"""The life of a head's state: calibration, then rows added, removed and merged. Takes checked input only."""
+"""The one owner of a head's state. It takes checked rows only, and its methods run in inference mode.
 
-import json
-from dataclasses import asdict, replace
-from typing import Any
+A row is copied into a buffer, where it waits. Waiting rows go through the hidden layer and into the sums together, when a
+block is full or someone asks for `sums`. A read asks for the `solution`, which catches up with the new rows.
+
+Any other change goes through `_replace`, which is the only place that discards a solution.
+"""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from elmhead.head.block import STEP
-from elmhead.head.hidden import HiddenLayer
-from elmhead.head.inputs import Chunk, join
-from elmhead.head.readout import Readout
-from elmhead.head.settings import Settings, require_memory
-from elmhead.head.solvers import cholesky_in_place
+from elmhead.devices import upload
+from elmhead.head.copies import near_copies
+from elmhead.head.hidden import HiddenLayer, float32_is_degraded
+from elmhead.head.inputs import to_host
+from elmhead.head.rows import Buffer, Chunk, buffer_of
+from elmhead.head.selection import Estimate, choose_ridge
+from elmhead.head.settings import Settings
+from elmhead.head.solution import FEWEST_PENDING, Solution, Stored
+from elmhead.head.solvers import Factor, Problem, score_errors, solve
 from elmhead.head.sums import Sums
-from elmhead.head.targets import Targets
-from elmhead.storage import prefixed, under
+from elmhead.head.targets import Targets, safe_sizes
+from elmhead.interrupts import uninterrupted
+from elmhead.kernels.products import product_rounding
+from elmhead.kernels.small import product
 
-WARM_UP = 512  # a bare stream is calibrated on its first rows, this many
-LAYER_FACTS = ("safe_norm", "variety", "names")
+KEPT_BYTES = 2**24  # a head keeps its first rows in memory, up to this much or the size of its sums
+WARM_UP = 512  # a bare stream calibrates again at each power of two, up to this many rows
+RECURSIVE_STEP = 1024  # the most rows that solver="recursive" gives Eq. 10 at once
+SHARED_PASS = 8  # so few new rows and rows to score go through the hidden layer together
+RECHOOSE = 0.25  # an automatic ridge is chosen again once this share of the rows is new
+CONTRACT = 1e-4  # how far float32 may move the scores
+MARGIN = 4  # float32 products are used only where they would stay this many times within that
+
+
+class StaleScaleWarning(UserWarning):
+    """The inputs have moved far from those that a head was calibrated on, and it cannot calibrate again."""
+
+
+class Choice(NamedTuple):
+    ridge: float
+    rows: int  # when it was made
+    due: float  # the rows at which it is made again
+
+
+@dataclass
+class Facts:
+    """What a head must remember besides its settings, layer, targets and sums."""
+
+    pinned: bool = False  # the user fixed this layer, so `fit` keeps it
+    next_review: int | None = None  # the rows at which the scale is checked; None once it is final
+    warming_up: bool = False  # a bare stream of under WARM_UP rows
+    warned: bool = False  # of a stale scale
+    sharpening: float = 1.0  # of probabilities, fitted on held-out rows
+    from_format_1: bool = False  # its ridge and probabilities follow the rules of that format
+    format_1_weights: list[tuple[object, float]] | None = None  # balancing weights that are part of its sums
 
 
 class Learner:
-    """A hidden layer, its sums and their readout. Call its methods in inference mode."""
-
-    def __init__(self, settings: Settings, layer: HiddenLayer) -> None:
-        require_memory(layer.width, layer.inputs, layer.mean.device)
-        self.settings = settings
-        self.held: list[Chunk] | None = None  # every row so far, while the calibration is provisional
-        self.sums = Sums(layer, settings.intercept)
-        self.readout = Readout(settings, self.sums)
+    def __init__(self, settings: Settings, layer: HiddenLayer, facts: Facts) -> None:
+        self.settings, self.layer, self.facts = settings, layer, facts
         self.targets = Targets(settings.task)
-        self.class_weights = {} if settings.balanced else dict(settings.class_weight or ())  # other labels weigh 1
-        self.pinned = False  # the user fixed this layer, so `fit` keeps it
-        self.sharpening = 1.0  # of probabilities, fitted on held-out rows
-
-    @property
-    def layer(self) -> HiddenLayer:
-        return self.sums.layer
+        self.rows = 0
+        self.choice: Choice | None = None
+        self._sums = Sums.empty(layer, 0)
+        self._buffer = Buffer()  # its last rows, those that the sums lack, are waiting
+        self._keeping = True  # rows stay in the buffer after they are added
+        self._solution: Solution | Stored | None = None
+        self._projected = Buffer()  # the first waiting rows, as Eq. 10 saw them: with A in place of the inputs
+        self._near = (0.0, 0)  # the near copies in the buffer, and its rows when they were counted
+        self._safe_sizes: Tensor | None = None  # no regression target under these is a stray
+        self._in_float32 = layer.farthest is None  # no value so far has needed float64
+        self._may_round: bool | None = None  # whether float32 products suit the problem; None until a solve shows it
+        self._factored = 0  # the rows at the last factor
 
     @classmethod
     def calibrated(
-        cls, settings: Settings, x: Tensor, weight: np.ndarray | None = None, earlier: HiddenLayer | None = None
+        cls, settings: Settings, x: Tensor, weight: np.ndarray | None, earlier: HiddenLayer | None
     ) -> "Learner":
-        require_memory(settings.hidden + settings.direct * x.shape[1], x.shape[1], x.device)
-        return cls(settings, HiddenLayer.calibrated(settings, x, weight, earlier))
+        layer = HiddenLayer.calibrated(settings, x, weight, earlier)
+        return cls(settings, layer, Facts(next_review=_review_after(len(x), layer)))
 
     @classmethod
-    def warming_up(cls, settings: Settings, previous: "Learner | None", targets: Targets, chunk: Chunk) -> "Learner":
-        """Learn a chunk before the calibration is final, redoing it each time the row count passes a power of two."""
-        held = previous.held if previous and previous.held else []
-        before = previous.sums.rows if previous else 0
-        rows = min(1 << (before + len(chunk.y)).bit_length() - 1, WARM_UP)
-        if rows < WARM_UP:  # the caller may reuse its arrays
-            chunk = Chunk(chunk.x.clone(), chunk.y.copy(), None if chunk.weight is None else chunk.weight.copy())
-        if previous and rows <= before:
-            held.append(chunk)
-            previous.learn(targets, chunk)
-            return previous
-        sample = join([*held, chunk.take(slice(rows - before))])
-        learner = cls.calibrated(settings, sample.x, sample.weight, previous.layer if previous else None)
-        if rows < WARM_UP:
-            learner.held = [*held, chunk]
-        else:
-            learner.layer.refuse_far(chunk.x)
-        for part in [join(held), chunk] if held else [chunk]:
-            learner.learn(targets, part)
+    def warming_up(cls, settings: Settings, first: Chunk) -> "Learner":
+        sample = first.take(slice(_power_of_two(first.rows)))
+        learner = cls.calibrated(settings, sample.x, sample.weight, None)
+        learner.facts.warming_up = sample.rows < WARM_UP
         return learner
 
-    def spawn(self) -> "Learner":
-        """An empty learner with the same hidden layer and class weights."""
-        self.held = None
-        other = Learner(replace(self.settings), self.layer)
-        other.class_weights, other.pinned = dict(self.class_weights), True
-        return other
-
-    def weigh_classes(self, y: np.ndarray, weight: np.ndarray | None) -> None:
-        if self.settings.balanced:
-            labels, index = np.unique(y, return_inverse=True)
-            mass = np.bincount(index, weight)
-            self.class_weights = dict(zip(labels.tolist(), (mass.mean() / mass).tolist(), strict=True))
+    # From rows to sums
 
     def learn(self, targets: Targets, chunk: Chunk) -> None:
-        settings, sums = self.settings, self.sums
+        """Take in a chunk. `targets` are those of the head once it is learned."""
+        if targets.task == "regression":
+            self._refuse_stray_targets(chunk)
         if targets is not self.targets:
             self.retarget(targets)
-        if not sums.rows and targets.task == "regression" and settings.intercept:
-            sums.shift(chunk.y[0])
-        if self.class_weights:
-            chunk = chunk._replace(weight=self._weighed(chunk))
-        step = STEP if settings.solver == "recursive" else sums.block.step
-        parts = (chunk.take(slice(i, i + step)) for i in range(0, len(chunk.y), step))
-        for x, y, weight in [chunk] if len(chunk.y) <= step else parts:
-            if settings.solver == "recursive" and sums.rows:  # leave a current beta for Eq. 10 to start from
-                if sums.block.rows + len(y) > STEP:
-                    sums.flush()
-                self.readout.solve()
-            sums.add(x, targets.columns(y), weight, settings.forgetting)
-            sums.copies.add(x, y)
+        if chunk.x.dtype is not torch.float32:
+            self._in_float32 = False
+        if self.settings.solver != "recursive":
+            return self._append(chunk)
+        for part in chunk.split(RECURSIVE_STEP):
+            if self.rows:
+                self.solution()  # a current beta, for Eq. 10 to start from
+            self._append(part)
 
-    def _weighed(self, chunk: Chunk) -> np.ndarray:
-        assert self.targets.classes is not None
-        known = self.class_weights  # a config file cannot tell the label 1 from "1"
-        known = {str(label): value for label, value in known.items()} | known
-        by_class = np.array([known.get(c, known.get(str(c), 1.0)) for c in self.targets.classes.tolist()])
-        by_row = by_class[self.targets.columns(chunk.y)]
-        return by_row if chunk.weight is None else chunk.weight * by_row
+    def _append(self, chunk: Chunk) -> None:
+        if self._keeping:
+            capacity = self._capacity(chunk)
+            room = capacity - self._buffer.rows
+            if chunk.rows <= room:
+                self._keep(chunk, capacity)
+                return
+            if room > 0:
+                self._keep(chunk.take(slice(room)), capacity)
+                chunk = chunk.take(slice(room, None))
+            self.release()
+        block = self.layer.block
+        if 4 * chunk.rows < block or self.settings.solver == "recursive":
+            if self._buffer.rows + chunk.rows > block:
+                self.flush()
+            self._buffer.append(chunk, block)
+            self.rows += chunk.rows
+        else:  # large enough to need no company, and so no copy
+            self.flush()
+            for part in chunk.split(block):
+                self._add(part, None, new=True)
+        if self._in_float32 and not self._may_round and self.rows > 2 * max(self._factored, 4 * self.layer.width):
+            self.solution()  # to see whether float32 products have become safe
+
+    def _keep(self, chunk: Chunk, capacity: int) -> None:
+        self._buffer.append(chunk, capacity)
+        self.rows += chunk.rows
+        if self.facts.next_review is not None and self.facts.next_review <= self.rows:
+            self._review_scale()
+
+    def flush(self) -> None:
+        """Add the waiting rows to the sums."""
+        if waiting := self.rows - self._sums.rows:
+            # While the rows are kept, a product that proves too coarse can be made again.
+            hopeful = self._may_round is None and self.holds_all and waiting >= 2 * self.layer.width
+            rows, done = self._buffer.since(self._buffer.rows - waiting), self._projected.rows
+            if done:
+                a = self._projected.since(0).x
+                self._projected.clear()
+                self._add(rows.take(slice(done)), a)
+            for part in rows.take(slice(done, None)).split(self.layer.block) if done < waiting else ():
+                self._add(part, None, hopeful=hopeful)
+        if not self._keeping:
+            self._buffer.clear()
+
+    def _add(self, chunk: Chunk, a: Tensor | None, hopeful: bool = False, new: bool = False) -> None:
+        settings, sums = self.settings, self._sums
+        if not sums.rows and self.targets.task == "regression" and settings.intercept:
+            sums.offset = chunk.t[:32].quantile(0.5, 0, interpolation="lower")
+        a = self.layer(chunk.x) if a is None else a
+        if not (self._in_float32 and (self._may_round or hopeful)) or float32_is_degraded(a):
+            a = a.double()
+        copies = sums.copies.counting(self.layer, chunk, self.targets.known)
+        with uninterrupted():  # a block that was half added would be added again
+            sums.add(chunk, a, settings.intercept, settings.forgetting)
+            sums.copies, self.rows = copies, self.rows + new * chunk.rows
+        if 16 * (sums.rows - sums.profiled) >= sums.rows:
+            sums.take_profile(self.layer, chunk.x)
+            if self.facts.next_review is None and not self.facts.warned:
+                self._warn_if_stale()
+
+    @property
+    def sums(self) -> Sums:
+        """Of every row. Only this class changes them."""
+        self.flush()
+        return self._sums
+
+    # From sums to scores
+
+    def scores(self, x: Tensor) -> Tensor:
+        """(rows, C) float64, less the sums' offset."""
+        a = None
+        if not self.is_solved and x.shape[0] + self.rows - self._solved_rows <= SHARED_PASS and not x.requires_grad:
+            with torch.inference_mode():
+                if (a := self._recurse(x)) is None:
+                    self._factorise()
+        beta = self.solution().beta
+        if x.requires_grad:  # autograd cannot keep a tensor that was made in inference mode
+            beta = beta.clone()
+        return product(self.layer(x) if a is None else a, beta)
+
+    @property
+    def _solved_rows(self) -> int:
+        return -1 if self._solution is None else self._solution.rows
+
+    @property
+    def is_solved(self) -> bool:
+        return self._solved_rows == self.rows
+
+    @property
+    def offset(self) -> Tensor:
+        """Of the targets. Read it after a solution."""
+        return self._sums.offset
+
+    def solution(self) -> Solution | Stored:
+        if not self.is_solved:
+            with torch.inference_mode():
+                if self._recurse(None) is None:
+                    self._factorise()
+        assert self._solution is not None
+        return self._solution
+
+    def factored(self, fresh: bool = False) -> Solution:
+        """A solution with a factor, which a file's lacks. A `fresh` one has no rows pending."""
+        solution = self.solution()
+        if not isinstance(solution, Solution) or (fresh and solution.pending):
+            with torch.inference_mode():
+                return self._factorise()
+        return solution
+
+    def ridge(self) -> float:
+        solution = self.solution()
+        return solution.ridge * self.settings.forgetting**solution.pending
+
+    def estimate(self) -> Estimate:
+        """As of the last factor, which is never more than RECHOOSE of the rows behind."""
+        self.solution()
+        if self.settings.ridge != "auto":  # an automatic ridge has seen to both
+            is_behind = self.choice is not None and self.rows >= self.choice.due
+            if self._count_near_copies() or is_behind:
+                self._replace(self.sums)
+        return self.solution().estimate
+
+    def problem(self) -> Problem:
+        sums = self.sums
+        distinct_share = 1 - (sums.near + self._near[0]) / sums.rows
+        return sums.problem(self.settings.intercept, self.settings.balanced, distinct_share)
+
+    def _recurse(self, x: Tensor | None) -> Tensor | None:
+        """Bring the solution up to date by Eq. 10, with `x`'s rows of A as the result. None if it cannot."""
+        settings, solution = self.settings, self._solution
+        if not isinstance(solution, Solution) or settings.solver == "gram" or self.choice is None:
+            return None
+        missing = self.rows - solution.rows
+        if solution.rows < self._sums.rows or (self.rows >= self.choice.due and settings.ridge == "auto"):
+            return None
+        # Eq. 10 adds rows to a problem; it cannot reweigh the old ones against the ridge or against each other.
+        if settings.balanced or (settings.forgetting < 1 and settings.ridge != "auto"):
+            return None
+        if settings.solver == "auto" and not solution.is_cheaper_than_a_factor(missing):
+            return None
+        chunk = self._buffer.since(self._buffer.rows - missing)
+
+        weight, t = chunk.weight, chunk.targets(len(self.targets.known))
+        if settings.forgetting < 1:  # new rows get heavier, which is the same as old ones getting lighter
+            weight = chunk.weights() / settings.forgetting ** (solution.pending + np.arange(1.0, missing + 1))
+        root = None if weight is None else upload(np.sqrt(weight)[:, None], t.device)
+        a = self.layer(chunk.x if x is None else torch.cat([chunk.x, x]))
+        if solution.may_round and a.dtype is torch.float64 and (not self._in_float32 or float32_is_degraded(a)):
+            return None
+        new, asked = a.split_with_sizes([missing, a.shape[0] - missing])
+        self._solution = None  # if this is interrupted, the next read starts from the sums
+        is_done = solution.learn(new, t - self.offset if self.targets.task == "regression" else t, root)
+        self._solution = solution
+        if not is_done:
+            return None
+        self._projected.append(Chunk(new, chunk.t), FEWEST_PENDING)
+        return asked
+
+    def _factorise(self) -> Solution:
+        """Solve from the sums, and see to it that float32 has not moved the scores beyond the contract."""
+        room = self._solution.factor.lower if isinstance(self._solution, Solution) else None
+        self._solution = None
+        factor = self._solve(room)
+        if self._in_float32 or self._sums.rounding.any():
+            error, error_if_all_rounded = self._rounding_errors(factor)
+            self._may_round = MARGIN * error_if_all_rounded <= CONTRACT
+            if MARGIN * error > CONTRACT and self.holds_all:
+                self._may_round = False
+                self._start_again(self.layer)
+                factor, error = self._solve(factor.lower), 0
+            while error > CONTRACT:  # the rows are gone, so only a higher ridge can hold the contract
+                factor = solve(factor.problem, max(10**0.5 * factor.ridge, 1e-12), factor.lower)
+                error = self._rounding_errors(factor)[0]
+        rounds = self._in_float32 and self._may_round and not float32_is_degraded(factor.lower)
+        self._solution = Solution(factor, self.rows, bool(rounds))
+        self._factored = self.rows
+        return self._solution
+
+    def _solve(self, room: Tensor | None) -> Factor:
+        settings, sums, choice = self.settings, self.sums, self.choice
+        faded = choice and choice.ridge * settings.forgetting ** (self.rows - choice.rows)
+        if choice and faded and self.rows < choice.due:
+            return solve(self.problem(), faded if isinstance(settings.ridge, str) else settings.ridge, room)
+        if isinstance(settings.ridge, str):
+            self._count_near_copies()
+            links = 0 if self.facts.from_format_1 else len(self.layer.links)
+            factor = choose_ridge(self.problem(), self.targets.task != "regression", links, faded, room)
+        else:
+            factor = solve(self.problem(), settings.ridge, room)
+        self.choice = Choice(factor.ridge, self.rows, self.rows + RECHOOSE * sums.evidence)
+        return factor
+
+    def _rounding_errors(self, factor: Factor) -> list[float]:
+        """How far float32 has moved the scores, and how far it would have if it had made every product."""
+        sums, device = self._sums, self.layer.device
+        if_all_rounded = sums.gram.diagonal().abs() * product_rounding(self.layer.block, device)
+        errors = torch.stack([sums.rounding.sqrt(), if_all_rounded])
+        if self.targets.task == "regression":
+            sizes = (sums.squares / sums.mass).clamp(min=1e-300).sqrt()
+        else:
+            sizes = torch.ones_like(sums.squares)
+        return score_errors(factor, self.layer.made_up, errors, sizes)
+
+    # Changes other than new rows
+
+    def _replace(self, sums: Sums, choose_afresh: bool = False) -> None:
+        """Take changed sums. The next read starts from them, and on request with a ridge that owes nothing to the last."""
+        self._sums, self._solution, self._projected = sums, None, Buffer()
+        if choose_afresh:
+            self.choice, self._near, self._safe_sizes = None, (0.0, 0), None
+
+    def choose_afresh(self) -> None:
+        self._replace(self.sums, choose_afresh=True)
+
+    def configure(self, settings: Settings) -> None:
+        if settings.forgetting != self.settings.forgetting:  # the kept rows could no longer be weighed as they were
+            self.release()
+        self.choose_afresh()
+        self.settings = settings
 
     def retarget(self, targets: Targets) -> None:
-        """Give the sums one output for each of these classes."""
-        old, new = self.targets.classes, targets.classes
-        known = {} if old is None else {label: column for column, label in enumerate(old.tolist())}
-        self.sums.arrange(np.array([known.get(label, -1) for label in ([] if new is None else new.tolist())], int))
-        self.targets = targets
+        """Give the sums one output for each of these classes or labels."""
+        old, new = self.targets.known.tolist(), targets.known.tolist()
+        was, now = ({label: place for place, label in enumerate(labels)} for labels in (old, new))
+        source = upload(np.array([was.get(label, -1) for label in new], np.int64), self.layer.device)
+        with uninterrupted():
+            self._replace(self._sums.selected("c", source))
+            if self._buffer.rows:
+                self._buffer.rearrange(np.array([now.get(label, -1) for label in old]), len(new))
+            else:
+                self._buffer = Buffer()
+            self.targets = targets
 
-    def merge(self, other: "Learner") -> None:
-        if not self.layer.same_as(other.layer) or self.settings.intercept != other.settings.intercept:
-            raise ValueError(
-                "These heads have different hidden layers. Calibrate one head, and make the others with its spawn()."
-            )
-        if self.settings.task != other.settings.task:
-            raise ValueError(f"A {self.settings.task} head cannot take the rows of a {other.settings.task} head.")
-        if not other.sums.rows:
-            return
-        targets = self.targets.joined(other.targets)
-        self.retarget(targets)
-        if not self.sums.rows:
-            self.sums.shift(other.sums.offset)
-        part = other.copy()
-        part.retarget(targets)
-        part.sums.shift(self.sums.offset)
-        self.sums.absorb(part.sums)
-        self.class_weights = other.class_weights | self.class_weights
-        self.held = None
-        self.readout.reset()
-
-    def copy(self) -> "Learner":
-        """A learner with a copy of these sums."""
-        other = Learner(replace(self.settings), self.layer)
-        other.retarget(self.targets)
-        other.sums.shift(self.sums.offset)
-        other.sums.absorb(self.sums)
-        other.class_weights, other.pinned = dict(self.class_weights), self.pinned
-        return other
-
-    def forget(self, chunk: Chunk) -> None:
-        sums, classes = self.sums, self.targets.classes
-        assert classes is not None
-        gone = Learner(replace(self.settings, solver="gram"), self.layer)
-        gone.class_weights = self.class_weights
-        gone.learn(self.targets, chunk)
-        gone.sums.shift(sums.offset)
-        sums.flush()
-        exclusive = self.targets.task == "classification"
-        if gone.sums.rows > sums.rows or (exclusive and (gone.sums.support > sums.support).any()):
-            raise ValueError("That is more rows, of a class or in all, than this head has learned.")
-        if gone.sums.rows == sums.rows:
-            self._require_learned(gone.sums)
-            self.sums = Sums(self.layer, sums.intercept)
-            self.readout, self.targets = Readout(self.settings, self.sums), Targets(self.settings.task)
-        else:
-            self.readout.drop_factor()
-            self._require_learned(gone.sums)
-            if ((sums.squares - gone.sums.squares < 1e-14 * sums.squares) & (sums.support > gone.sums.support)).any():
-                raise ValueError("These rows' targets are so large that they rounded the others away; fit afresh.")
-            sums.absorb(gone.sums, -1)
-            if exclusive:
-                self.retarget(Targets("classification", classes[sums.support > 0]))
-            self.readout.reset()
-        self.held = None
-
-    def _require_learned(self, gone: Sums) -> None:
-        """What is left after removing rows that were learned is still a Gram matrix."""
-        slack = 1e-6 * float(self.sums.gram.diagonal().mean())  # float32 activations differ from chunk to chunk
-        left = self.sums.gram - gone.gram
-        left[0, 0] += slack
-        if not cholesky_in_place(left, slack, self.sums.intercept):
-            raise ValueError("This head has not learned these rows (with these weights), so it cannot forget them.")
-
-    def keep(self, columns: Tensor) -> None:
-        self.sums.keep(columns)
-        self.held, self.pinned = None, True
-        self.settings.hidden, self.settings.direct = len(self.layer.weight), len(self.layer.links) > 0
-        self.readout.reset()
+    def keep_columns(self, columns: Tensor) -> None:
+        """Keep only these (ascending) columns of H."""
+        self._replace(self.sums.selected("w", torch.constant_pad_nd(columns + 1, (1, 0))), choose_afresh=True)
+        self.layer = self.layer.subset(columns)
+        self.settings = replace(self.settings, hidden=len(self.layer.weight), direct=len(self.layer.links) > 0)
+        self.fix_layer()
+        self.facts.pinned = True
 
     def move(self, device: torch.device) -> None:
-        require_memory(self.layer.width, self.layer.inputs, device)
-        self.sums.move(device)
-        self.readout.drop_factor()
-        if self.held:
-            self.held = [chunk._replace(x=chunk.x.to(device)) for chunk in self.held]
+        self._replace(self.sums.to(device))
+        self.layer, self._safe_sizes = self.layer.to(device), None
+        self._buffer = buffer_of(self._buffer.since(0).to(device)) if self._buffer.rows else Buffer()
+
+    def restore(self, targets: Targets, sums: Sums, kept: Chunk | None, solution: Stored | None = None) -> None:
+        """Fill an empty learner. `kept` are all the rows in `sums`, if they are at hand."""
+        self._replace(sums)
+        self.targets, self.rows, self._solution = targets, sums.rows, solution
+        if kept is not None:
+            self._buffer = buffer_of(kept)
+            self._in_float32 &= kept.x.dtype is torch.float32
+        elif self.rows:
+            self.fix_layer()
+
+    def absorb(self, sums: Sums, kept: Chunk | None) -> None:
+        """Add sums that have this head's outputs. `kept` are their rows, which `can_keep` has allowed."""
+        if kept is None:
+            self.release()
+        ours = self.sums
+        if not ours.rows:
+            ours.offset = sums.offset.clone()
+        sums.shift(ours.offset)
+        with uninterrupted():
+            ours.absorb(sums)
+            self._replace(ours, choose_afresh=True)
+            self.rows = ours.rows
+            if kept is not None:
+                self._buffer.append(kept, self._capacity(kept))
+                self._in_float32 &= kept.x.dtype is torch.float32
+        self.fix_layer()
+
+    def forget(self, chunk: Chunk) -> None:
+        gone, places = self._sums_of(chunk), self._buffer.find(chunk) if self.holds_all else None
+        if places is None:
+            self.sums.require_holds(gone, self.targets.task, self.settings.intercept)
+            self.release()
+        sums = self.sums
+        gone.shift(sums.offset)
+        gone.near = sums.near * gone.rows / sums.rows
+        (stays,) = to_host((sums.support > gone.support) | (gone.support == 0))
+        # Subtracting most of a sum would leave its rounding errors, and little else.
+        sizes = ([part.gram.diagonal(), part.squares, part.squares_about_zero()] for part in (gone, sums))
+        lost_sizes, had_sizes = (torch.cat(parts) for parts in sizes)
+        is_most = bool((2 * lost_sizes > had_sizes).any())
+        with uninterrupted():
+            self.rows -= chunk.rows
+            self.facts.warming_up = False
+            if places is not None:
+                self._buffer.remove(places)
+                self.facts.next_review = self.facts.next_review and self.facts.next_review - chunk.rows
+            if not self.rows or (places is not None and is_most):
+                self._start_again(self.layer)
+            else:
+                sums.absorb(gone, -1)
+                sums.clear_empty_outputs()
+            self._replace(self._sums, choose_afresh=True)
+            if not self.rows:
+                self.retarget(Targets(self.settings.task))
+            elif self.targets.task == "classification":
+                self.retarget(Targets("classification", self.targets.known[stays]))
+
+    def _sums_of(self, chunk: Chunk) -> Sums:
+        """The sums of rows that are to be forgotten."""
+        other = Learner(replace(self.settings, solver="gram"), self.layer, Facts(warned=True))
+        other._keeping = other._in_float32 = False
+        other.retarget(self.targets)
+        other._append(chunk)
+        sums = other.sums
+        sums.shift(self.sums.offset)
+        if chunk.x.dtype is torch.float32:  # a row's activations differ in their last bits from chunk to chunk
+            sums.rounding = (2 * torch.finfo(torch.float32).eps * sums.gram.diagonal()).square() / chunk.rows
+        return sums
+
+    # The kept rows, and the scale
+
+    @property
+    def holds_all(self) -> bool:
+        return self._keeping and self._buffer.rows == self.rows
+
+    def kept(self) -> Chunk | None:
+        """Every row that was learned, if the head still has them all."""
+        return self._buffer.since(0) if self.holds_all and self.rows else None
+
+    def can_keep(self, chunk: Chunk) -> bool:
+        return self.holds_all and self.settings.forgetting == 1 and self.rows + chunk.rows <= self._capacity(chunk)
+
+    def _capacity(self, chunk: Chunk) -> int:
+        """How many such rows the head keeps."""
+        x, t, layer = chunk.x, chunk.t, self.layer
+        row_bytes = layer.inputs * x.dtype.itemsize + 8 * (t.shape[1] if t.ndim == 2 else 1)
+        return max(max(KEPT_BYTES, 8 * layer.width**2) // row_bytes, WARM_UP)
+
+    def lasting_sums(self) -> Sums:
+        """The sums, made fit to outlive the kept rows. They share their tensors with this head's."""
+        if self.sums.rounding.any() and self.holds_all:
+            self.solution()  # which makes them again if they are too coarse
+        self._count_near_copies()
+        return replace(self._sums, near=self._sums.near + self._near[0])
+
+    def release(self) -> None:
+        """Let go of the kept rows for good."""
+        if self._keeping:
+            self._sums = self.lasting_sums()
+            self._keeping, self._buffer, self._near = False, Buffer(), (0.0, 0)
+            self.fix_layer()
+
+    def fix_layer(self) -> None:
+        self.facts.next_review, self.facts.warming_up = None, False
+
+    def _start_again(self, layer: HiddenLayer) -> None:
+        """Empty the sums, which leaves every kept row waiting."""
+        self._replace(Sums.empty(layer, len(self.targets.known)))
+        self.layer, self.choice = layer, None
+
+    def _review_scale(self) -> None:
+        """Calibrate again if the first rows misled. Reviews come at fixed counts of rows, so chunks do not matter."""
+        facts, kept = self.facts, self._buffer.since(0)
+        while facts.next_review is not None and facts.next_review <= self.rows:
+            count, power = facts.next_review, _power_of_two(self.rows)
+            is_due = facts.warming_up and power >= count
+            sample = kept.take(slice(power if is_due else count))
+            if is_due or self.layer.scale.has_drifted(sample.x):
+                self._start_again(HiddenLayer.calibrated(self.settings, sample.x, sample.weight, self.layer))
+            facts.next_review = _review_after(sample.rows, self.layer)
+            facts.warming_up &= sample.rows < WARM_UP
+
+    def _warn_if_stale(self) -> None:
+        sums = self._sums
+        if not self.settings.scale or sums.profiled < 32:
+            return
+        if (column := self.layer.scale.stale_column(sums.profile / sums.profiled)) is not None:
+            self.facts.warned = True
+            warnings.warn(
+                f"The values of {self.layer.column(column)} have moved far from those that this head was calibrated "
+                "on, and it cannot calibrate again. It goes on learning, less well. To mend that, calibrate a new head "
+                "on rows that span the whole range.",
+                StaleScaleWarning,
+                stacklevel=2,
+            )
+
+    def _count_near_copies(self) -> bool:
+        """Count them again if RECHOOSE of the kept rows are new. Returns whether the count changed."""
+        before, counted = self._near
+        if self._keeping and self._buffer.rows > (1 + RECHOOSE) * counted:
+            found = near_copies(self.layer, self._buffer.since(0))
+            self._near = (before if found is None else found, self._buffer.rows)
+        return self._near[0] != before
+
+    def _refuse_stray_targets(self, chunk: Chunk) -> None:
+        if self._safe_sizes is not None and bool((chunk.t.abs() <= self._safe_sizes).all()):
+            return
+        sums = self.sums if self.rows else Sums.empty(self.layer, chunk.t.shape[1])
+        sizes = safe_sizes(*to_host(chunk.t, sums.squares_about_zero(), sums.support))
+        self._safe_sizes = upload(sizes, self.layer.device)
+        largest = np.maximum(sizes, to_host(chunk.t.abs().amax(0))[0])
+        self._in_float32 &= bool(((largest == 0) | ((largest > 1e-15) & (largest < 1e15))).all())
 
 
-def to_tensors(settings: Settings, learner: Learner | None) -> dict[str, Tensor]:
-    """Everything needed to go on learning, as flat tensors. `facts` is UTF-8 JSON."""
-    facts: dict[str, object] = {"settings": asdict(settings)}
-    tensors: dict[str, Tensor] = {}
-    if learner:
-        solution, facts["readout"] = learner.readout.state()  # before the sums are flushed
-        sums, facts["sums"] = learner.sums.state()
-        tensors = prefixed("layer.", learner.layer.tensors()) | prefixed("sums.", sums) | prefixed("readout.", solution)
-        targets = learner.targets
-        classes = None if targets.classes is None else [targets.classes.tolist(), targets.classes.dtype.str]
-        facts |= {"task": targets.task, "classes": classes, "flat": targets.flat, "pinned": learner.pinned}
-        facts |= {"class_weights": list(learner.class_weights.items()), "sharpening": learner.sharpening}
-        facts |= {name: getattr(learner.layer, name) for name in LAYER_FACTS}
-        if learner.held:
-            tensors["held.x"], y, weight = join(learner.held)
-            tensors["held.weight"], facts["held"] = torch.tensor(weight), y.tolist()
-    return tensors | {"facts": torch.frombuffer(bytearray(json.dumps(facts).encode()), dtype=torch.uint8)}
+def _power_of_two(rows: int) -> int:
+    """The last one that `rows` has reached, up to WARM_UP."""
+    return min(1 << rows.bit_length() - 1, WARM_UP)
 
 
-def from_tensors(tensors: dict[str, Tensor], device: torch.device) -> tuple[Settings, Learner | None]:
-    facts = json.loads(tensors["facts"].cpu().numpy().tobytes())
-    settings = Settings(**facts["settings"])
-    if "sums" not in facts:
-        return settings, None
-    parts: dict[str, Any] = {name: tensor.to(device, copy=True) for name, tensor in under("layer.", tensors).items()}
-    parts |= {name: facts[name] for name in LAYER_FACTS if name in facts}
-    learner = Learner(settings, HiddenLayer(settings.activation, **parts))
-    learner.sums.restore(under("sums.", tensors), facts["sums"])
-    learner.readout.restore(under("readout.", tensors), facts["readout"])
-    classes = np.array(*facts["classes"]) if facts["classes"] else None
-    learner.targets = Targets(facts["task"], classes, facts["flat"])
-    learner.class_weights, learner.pinned = dict(facts["class_weights"]), facts["pinned"]
-    learner.sharpening = facts["sharpening"]
-    if "held" in facts:
-        x, weight = tensors["held.x"].to(device, copy=True), tensors["held.weight"].cpu().numpy().copy()
-        learner.held = [Chunk(x, np.array(facts["held"]), weight)]
-    return settings, learner
+def _review_after(rows: int, layer: HiddenLayer) -> int:
+    """Eight reviews as the rows double, or two for wide inputs, where they cost more and one column matters less."""
+    step = max((1 << rows.bit_length() - 1) // (8 if layer.inputs <= 128 else 2), 1)
+    return (rows // step + 1) * step

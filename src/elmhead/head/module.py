@@ -1,5 +1,6 @@
 """What makes a head a torch module: its state, its device, its file, and one thread at a time."""
 
+import copy
 import os
 import threading
 from collections.abc import Callable
@@ -10,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from elmhead import storage
-from elmhead.head.learner import Learner, from_tensors, to_tensors
-from elmhead.head.settings import Settings
+from elmhead.head.files import from_tensors, to_tensors
+from elmhead.head.learner import Learner
+from elmhead.head.settings import Settings, require_memory
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -48,10 +50,12 @@ class HeadModule(nn.Module):
         self._lock = threading.RLock()
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a safetensors file that holds enough to go on learning. An old file is replaced in one step."""
         storage.write(path, "head", self.state_dict(), {})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Open a file that `save` wrote, in this or any earlier release."""
         head = cls(1)  # type: ignore[call-arg]
         with storage.reading(path, "head") as (tensors, _):
             head.load_state_dict(tensors)
@@ -78,12 +82,22 @@ class HeadModule(nn.Module):
         self.load_state_dict(state["_learner"])
 
     @reads
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Unlike a pickle, a copy stays in memory, so it gets the kept rows too."""
+        with torch.inference_mode():
+            tensors = to_tensors(self.settings, self._learner, with_rows=True)
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(vars(self) | {"_learner": None, "_lock": None}, memo) | {"_learner": tensors})
+        return twin
+
+    @reads
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow moves between devices, and ignore casts. The state is not in buffers, which DDP would overwrite."""
         device = fn(torch.empty(0, device=self._device)).device
         device = torch.device("cpu") if device.type == "mps" else device  # no float64 there
         if device != (self._device or torch.device("cpu")):
             if self._learner:
+                require_memory(self._learner.layer.width, self._learner.layer.inputs, device)
                 with torch.inference_mode():
                     self._learner.move(device)
             self._device = device
@@ -95,11 +109,10 @@ class HeadModule(nn.Module):
         return self._learner
 
     def _fitted(self) -> Learner:
-        if self._learner is None or not self._learner.sums.rows:
+        if self._learner is None or not self._learner.rows:
             raise ValueError("This head has learned no rows yet; call fit or partial_fit first.")
         return self._learner
 
     def _adopt(self, learner: Learner) -> Self:
-        if learner is not self._learner:
-            self._learner, self.settings, self._device = learner, learner.settings, learner.layer.mean.device
+        self._learner, self.settings, self._device = learner, learner.settings, learner.layer.device
         return self

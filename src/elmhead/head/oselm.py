@@ -1,30 +1,35 @@
 """`OSELM`: the head as users call it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from elmhead.head import confidence, selection
-from elmhead.head.all_reduce import add_across_processes
-from elmhead.head.block import rows_at_once
+from elmhead.head import confidence, merging, selection
 from elmhead.head.hidden import HiddenLayer
-from elmhead.head.inputs import LARGEST, Chunk, as_features, checked, column_names, join, refuse_unusable, to_host
-from elmhead.head.learner import Learner
+from elmhead.head.inputs import LARGEST, as_features, checked, column_names, refuse_unusable, to_host
+from elmhead.head.learner import Facts, Learner
 from elmhead.head.module import HeadModule, reads, writes
-from elmhead.head.settings import Settings, require_memory
-from elmhead.head.solvers import Factor
+from elmhead.head.rows import Chunk
+from elmhead.head.settings import CHANGEABLE, Settings, require_memory
+from elmhead.head.solvers import solve
 from elmhead.head.targets import Targets
+from elmhead.kernels.small import quickest
 
 
 class OSELM(HeadModule):
     """An online sequential extreme learning machine: random, fixed hidden nodes and a least-squares readout.
 
-    After any sequence of chunks, the head equals `Ridge(alpha=head.ridge_)` fitted in float64 on
-    `head.activations(x)` of all rows seen, with one-hot targets for classes. A refused call changes nothing.
+    The nodes turn inputs into activations H. After any sequence of chunks, the readout minimises
+    `|H coef' + intercept - T|^2 + ridge |coef|^2` over all rows seen, where T holds the targets, one-hot for classes. So
+    the head equals scikit-learn's `Ridge(alpha=head.ridge_)` fitted in float64 on `head.activations(x)`.
+
+    Everywhere, `x` is (rows, features): a tensor, an array or a DataFrame. `y` is (rows,) labels or numbers, or
+    (rows, outputs) for several labels or numbers a row. `sample_weight` is (rows,), and a row of weight 0 is left out.
+    A refused call raises ValueError and changes nothing.
 
     Args:
         hidden: the number of nodes, S.
@@ -35,9 +40,9 @@ class OSELM(HeadModule):
         seed: fixes the nodes. With one seed, fewer nodes are a prefix of more.
         forgetting: each new row multiplies the weight of all earlier rows by this.
         class_weight: "balanced" makes every class count equally; a dict gives labels their weights.
-        direct: also pass the scaled inputs straight to the readout.
+        direct: also pass the scaled inputs straight to the readout; "auto" does so for wide inputs.
         init: "normal", "uniform", or "anchored" to put each node's kink or centre at a calibration row.
-        scale: centre and scale the inputs, and divide the weights by the root of their number.
+        scale: centre and scale the inputs, pull far values in, and divide the weights by the root of their number.
         intercept: fit an unpenalised intercept.
     """
 
@@ -52,7 +57,7 @@ class OSELM(HeadModule):
         *,
         forgetting: float = 1.0,
         class_weight: str | Mapping[Any, float] | None = None,
-        direct: bool = False,
+        direct: bool | str = "auto",
         init: str = "normal",
         scale: bool = True,
         intercept: bool = True,
@@ -66,52 +71,70 @@ class OSELM(HeadModule):
     # Learning
 
     @writes
-    def calibrate(self, x: Any, labels: Any = None) -> Self:
-        """Fix the hidden layer from a sample of inputs, for good: `fit` keeps it too.
+    def calibrate(self, x: Any, labels: Any = None, *, final: bool = True) -> Self:
+        """Make the hidden layer for inputs like `x`, without learning them.
 
-        With `class_weight="balanced"`, the `labels` of all rows to come make a stream's weights exact.
+        Args:
+            x: (rows, features), a sample of the inputs to come.
+            labels: classes to expect, as in `expect`.
+            final: keep this layer for good, in `fit` too. Otherwise the head calibrates again if the sample misled.
         """
-        old = self._learner
-        if old and old.sums.rows and not old.held:
+        old = self._learner if self.rows_seen else None
+        kept = old.kept() if old and old.facts.warming_up else None
+        if old and not kept:
             raise ValueError("This head has learned rows that it no longer holds; calibrate a new head instead.")
-        old = old if old and old.held else None
-        sample = self._features(x, old)
+        sample = self._features(x, old).detach()
         if not len(sample):
             raise ValueError("Calibration needs at least one row.")
         refuse_unusable(sample)
-        learner = _named(Learner.calibrated(self.settings, sample), old, x)
-        learner.pinned = True
-        if labels is not None:
-            learner.weigh_classes(Targets("classification").checked(to_host(labels)[0], len(labels))[1], None)
-        if old and old.held:
-            learner.learn(old.targets, join(old.held))
+        learner = Learner.calibrated(self.settings, sample, None, old.layer if old else None)
+        learner.layer.names = old.layer.names if old else column_names(x)
+        if final:
+            learner.facts = Facts(pinned=True)
+        if old and kept:
+            learner.learn(old.targets, kept)
+        if labels is not None and self.settings.task == "classification":
+            _expect(learner, labels)
         return self._adopt(learner)
 
     @writes
+    def expect(self, classes: Any) -> Self:
+        """Give each of `classes` its place in `classes_` and its column of scores now, ahead of its first row."""
+        _expect(self._calibrated(), classes)
+        return self
+
+    @writes
     def fit(self, x: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Start afresh and learn these rows."""
-        old = self._learner if self._learner and self._learner.pinned else None
+        """Start afresh: calibrate on these rows, learn them, and choose the ridge."""
+        old = self._learner if self._learner and self._learner.facts.pinned else None
         targets, chunk = self._chunk(old, Targets(self.settings.task), x, y, sample_weight)
-        if not len(chunk.y):
+        if not chunk.rows:
             raise ValueError("There is nothing to fit: no rows, or all sample weights are zero.")
-        learner = old.spawn() if old else _named(Learner.calibrated(self.settings, chunk.x, chunk.weight), None, x)
-        learner.weigh_classes(chunk.y, chunk.weight)
-        learner.learn(targets, chunk)
-        learner.readout.reset()
-        learner.readout.solve()
+        if old:
+            learner = Learner(self.settings, old.layer, Facts(pinned=True))
+        else:
+            learner = Learner.calibrated(self.settings, chunk.x, chunk.weight, None)
+            learner.layer.names = column_names(x)
+        learner.learn(targets, _weighed(learner, targets, chunk))
+        learner.choose_afresh()
+        learner.solution()
         return self._adopt(learner)
 
     @writes
     def partial_fit(self, x: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn one more chunk, of any size, which may bring new classes."""
-        old = self._learner
-        targets, chunk = self._chunk(old, old.targets if old else Targets(self.settings.task), x, y, sample_weight)
-        if not len(chunk.y):
+        """Learn one more chunk, of any size. It may bring new classes, or further columns of labels."""
+        learner = self._learner
+        known = learner.targets if learner else Targets(self.settings.task)
+        targets, chunk = self._chunk(learner, known, x, y, sample_weight)
+        if not chunk.rows:
             return self
-        if old and old.held is None:
-            old.learn(targets, chunk)
+        if learner:
+            learner.learn(targets, _weighed(learner, targets, chunk))
             return self
-        return self._adopt(_named(Learner.warming_up(self.settings, old, targets, chunk), old, x))
+        learner = Learner.warming_up(self.settings, chunk)
+        learner.layer.names = column_names(x)
+        learner.learn(targets, _weighed(learner, targets, chunk))
+        return self._adopt(learner)
 
     @writes
     def forget(self, x: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -119,45 +142,60 @@ class OSELM(HeadModule):
         learner = self._fitted()
         if self.settings.forgetting < 1:
             raise ValueError("With forgetting below 1 a row's weight depends on its age, so it cannot be removed.")
-        targets, chunk = self._chunk(learner, learner.targets, x, y, sample_weight)
+        targets, chunk = self._chunk(learner, learner.targets, x, y, sample_weight, refuses_far=False)
         if targets is not learner.targets:
-            unknown = np.setdiff1d(chunk.y, self.classes_)[0].item()
+            unknown = np.setdiff1d(targets.known, self.classes_)[0].item()
             raise ValueError(f"This head has not learned the class {unknown!r}.")
-        if len(chunk.y):
-            learner.forget(chunk)
+        if chunk.rows:
+            learner.forget(_weighed(learner, targets, chunk))
+        return self
+
+    @writes
+    def configure(self, **changes: Any) -> Self:
+        """Change `ridge`, `solver`, `forgetting` or `class_weight` after training.
+
+        A ridge, and `class_weight="balanced"` or its removal, apply to all rows seen. A dict of weights and
+        `forgetting` apply to the rows to come.
+        """
+        if fixed := changes.keys() - set(CHANGEABLE):
+            raise ValueError(f"{min(fixed)} cannot change after training; only {', '.join(CHANGEABLE)} can.")
+        settings, learner = replace(self.settings, **changes), self._learner
+        _require_one_label(settings, self.task)
+        if learner and learner.facts.format_1_weights and not settings.balanced:
+            raise ValueError("This head is from a file of format 1, where balance is part of the sums; fit it afresh.")
+        if learner:
+            learner.configure(settings)
+        self.settings = settings
         return self
 
     @writes
     def spawn(self) -> "OSELM":
         """An empty head with this one's settings and hidden layer, to train apart and `merge` later."""
-        return self._sibling(self._calibrated().spawn())
+        return _holding(merging.spawn(self._calibrated()))
 
     def merge(self, other: "OSELM") -> Self:
         """Add the rows of `other`, which must share this head's hidden layer, and is left as it is."""
         first, second = (self, other) if id(self) < id(other) else (other, self)  # one order, so no deadlock
         with first._lock, second._lock, torch.inference_mode():
-            self._calibrated().merge(other._calibrated())
+            merging.merge(self._calibrated(), other._calibrated())
         return self
 
     @writes
     def all_reduced(self) -> "OSELM":
         """A new head with the rows of every torch.distributed process, all of which must call this."""
-        learner = self._calibrated().copy()
-        add_across_processes(learner)
-        return self._sibling(learner)
+        return _holding(merging.all_reduced(self._calibrated()))
 
     @writes
     def flush(self) -> Self:
-        """Add the rows that wait in a block to the sums now. A read does so anyway; this is for timing."""
-        self._calibrated().sums.flush()
+        """Add the rows that are waiting to the sums now. A read does so anyway; this is for timing."""
+        self._calibrated().flush()
         return self
 
-    @reads
+    @writes
     def choose_ridge(self) -> Self:
         """Choose an automatic ridge afresh on all rows seen, as `fit` does."""
-        readout = self._fitted().readout
-        readout.reset()
-        readout.solve()
+        self._fitted().choose_afresh()
+        self._fitted().solution()
         return self
 
     # Reading
@@ -166,63 +204,66 @@ class OSELM(HeadModule):
     def forward(self, x: Any) -> Tensor:
         """(rows, outputs) float64 scores; the columns follow `classes_`. A 1-D regression target gives (rows,)."""
         learner = self._fitted()
-        scores = self._blockwise(x, learner.readout.scores)
+        scores = self._blockwise(x, learner.scores)
         if learner.targets.task == "regression":
-            scores = scores + torch.tensor(learner.sums.offset, device=scores.device)
+            scores = scores + learner.offset.to(scores.device)
         return scores[:, 0] if learner.targets.flat else scores
 
+    @reads
     def activations(self, x: Any) -> Tensor:
         """H, (rows, width) float64: the direct links, if any, then the nodes."""
-        return self._blockwise(x, lambda h: h)
+        return self._blockwise(x, lambda block: self.layer_(block)[:, 1:].double())
 
     @reads
     def predict(self, x: Any) -> Any:
-        """Labels, a 0/1 matrix or numbers: a tensor for a tensor (unless the labels are text), else an array."""
+        """(rows,) labels, a 0/1 matrix or numbers: a tensor for a tensor (unless the labels are text), else an array."""
         scores, task = self.forward(x), self.task
         if task != "classification":
             return _like(x, scores if task == "regression" else (scores > 0.5).long())
-        labels = self.classes_[scores.argmax(1).cpu().numpy()]
-        return (
-            torch.from_numpy(labels).to(scores.device) if isinstance(x, Tensor) and labels.dtype.kind != "U" else labels
-        )
+        labels = self.classes_[to_host(quickest(scores.detach())[0].argmax(1))[0]]
+        is_tensor = isinstance(x, Tensor) and labels.dtype.kind != "U"
+        return torch.from_numpy(labels).to(scores.device) if is_tensor else labels
 
     @reads
     def predict_proba(self, x: Any) -> Any:
-        """Calibrated probabilities, (rows, classes)."""
+        """Calibrated probabilities, (rows, classes); the columns follow `classes_`."""
         scores = self.forward(x)  # first, so that waiting rows and a small x share one solve
         return _like(x, self.link()(scores))
 
-    @reads
+    @writes
     def link(self) -> confidence.Link:
         """The map from scores to probabilities."""
+        return self._link(self._fitted().facts.sharpening)
+
+    def _link(self, sharpening: float) -> confidence.Link:
         learner = self._fitted()
         if self.task == "regression":
             raise ValueError("A regression head has no probabilities; see predict_interval.")
-        found, independent = learner.readout.estimate(), self.task == "multilabel"
-        return confidence.Link.of(found, learner.layer.inputs, independent, learner.sharpening)
+        make = confidence.Link.of_format_1 if learner.facts.from_format_1 else confidence.Link.of
+        return make(learner.estimate(), learner.layer.inputs, self.task == "multilabel", sharpening)
 
-    @reads
+    @writes
     def tune_probabilities(self, x: Any, y: Any) -> Self:
         """Refine the probabilities on held-out rows. Worth doing when the backbone was trained on the head's rows."""
         learner, scores = self._fitted(), self.forward(x).detach().cpu()
         y = learner.targets.checked(to_host(y)[0], len(scores))[1]
         known = torch.from_numpy(np.isin(y, self.classes_) if y.ndim == 1 else np.ones(len(y), bool))
-        truth = torch.from_numpy(y[:, None] == self.classes_ if y.ndim == 1 else y)
-        learner.sharpening = 1.0
-        learner.sharpening = self.link().best_sharpening(scores[known], truth[known])
+        truth = torch.from_numpy(y[:, None] == self.classes_ if y.ndim == 1 else y[:, : len(self.classes_)])
+        learner.facts.sharpening = confidence.best_sharpening(self._link, scores[known], truth[known])
         return self
 
     @reads
     def predict_interval(self, x: Any, coverage: float = 0.9) -> tuple[Any, Any]:
-        """Lower and upper bounds that a new row's target falls between with probability `coverage`."""
+        """Lower and upper bounds, each shaped as `predict`'s result, that hold a new row's target with this chance."""
         learner = self._fitted()
         if self.task != "regression":
             raise ValueError("Only a regression head has prediction intervals; see predict_proba.")
-        factor = learner.readout.factor()
-        leverage = self._blockwise(x, lambda h: factor.leverage(h.detach()))
-        centre = self.forward(x)
-        weight = factor.problem.mass / factor.problem.evidence
-        half = confidence.half_width(learner.readout.estimate(), leverage * weight, coverage).view_as(centre)
+        with torch.inference_mode():
+            learner.factored()
+            found, solution = learner.estimate(), learner.factored()
+        leverage = self._blockwise(x, lambda block: solution.leverage(learner.layer(block.detach())))
+        centre, problem = self.forward(x), solution.factor.problem
+        half = confidence.half_width(found, leverage * (problem.mass / problem.evidence), coverage).view_as(centre)
         return _like(x, centre - half), _like(x, centre + half)
 
     @property
@@ -231,9 +272,8 @@ class OSELM(HeadModule):
 
     @property
     def classes_(self) -> np.ndarray:
-        classes = self._fitted().targets.classes
-        assert classes is not None
-        return classes
+        """The sorted labels; for several labels or numbers a row, the column numbers."""
+        return self._fitted().targets.known
 
     @property
     def calibrated(self) -> bool:
@@ -241,16 +281,13 @@ class OSELM(HeadModule):
 
     @property
     def rows_seen(self) -> int:
-        return self._learner.sums.rows if self._learner else 0
+        return self._learner.rows if self._learner else 0
 
     @property
     @reads
     def ridge_(self) -> float:
-        """The penalty in use: the one asked for, unless that is "auto" or leaves the sums singular."""
-        learner = self._fitted()
-        learner.readout.solve()
-        assert learner.readout.ridge is not None
-        return learner.readout.ridge / learner.sums.growth
+        """The penalty in use: the one asked for, unless that is "auto" or too low for the sums' precision."""
+        return self._fitted().ridge()
 
     @property
     def layer_(self) -> HiddenLayer:
@@ -260,13 +297,14 @@ class OSELM(HeadModule):
     @reads
     def coef_(self) -> Tensor:
         """(outputs, width), as in scikit-learn."""
-        return self._fitted().readout.beta()[1:].T.clone()
+        return self._fitted().solution().beta[1:].T.clone()
 
     @property
     @reads
     def intercept_(self) -> Tensor:
+        """(outputs,)."""
         learner = self._fitted()
-        return learner.readout.beta()[0] + torch.tensor(learner.sums.offset, device=self._device)
+        return learner.solution().beta[0] + learner.offset
 
     # Choosing S, and knowing what H is worth
 
@@ -277,29 +315,31 @@ class OSELM(HeadModule):
         Without `exact` there are no eigenvalues to wait for: no rank, and the estimate that chose the ridge.
         """
         learner = self._fitted()
-        learner.sums.flush()
+        factor = learner.factored(fresh=True).factor
         if not exact:
-            return {"degrees_of_freedom": learner.readout.estimate().freedom}
-        factor = learner.readout.factor()
-        return selection.diagnostics(factor.problem, factor.ridge)
+            return {"degrees_of_freedom": learner.estimate().freedom}
+        return selection.diagnostics(factor.problem, factor.ridge, float(learner.sums.rounding.sum().sqrt()))
 
     @writes
     def path(self, hidden: Iterable[int], ridge: Iterable[float]) -> np.ndarray:
-        """Cross-validated error of the first S nodes at each ridge, (sizes, ridges), as a share of the variance."""
-        learner, ridges = self._fitted(), list(ridge)
-        learner.sums.flush()
-        problem, errors = learner.sums.problem(self.settings.balanced), []
+        """The cross-validated error that smaller heads would have, as a share of the targets' variance.
+
+        Returns (sizes, ridges): a row for each number of nodes in `hidden`, and a column for each `ridge`.
+        """
+        learner, ridges, errors = self._fitted(), list(ridge), []
+        learner.estimate()  # which counts the near copies
+        problem = learner.problem()
         for nodes in hidden:
-            smaller = selection.leading(problem, self._columns(nodes))
-            found = (selection.estimate(Factor(smaller, value * learner.sums.growth)) for value in ridges)
-            errors.append([one.unexplained(learner.readout.pooled) * one.inflation() for one in found])
+            found = (selection.estimate(solve(problem.leading(self._columns(nodes)), value)) for value in ridges)
+            errors.append([one.unexplained(self.task != "regression") * one.inflation() for one in found])
         return np.array(errors)
 
     @writes
     def truncate(self, hidden: int) -> Self:
         """Keep the first `hidden` nodes, which gives the head that this S would have learned."""
-        self._fitted().keep(torch.arange(self._columns(hidden), device=self._device))
-        return self
+        learner = self._fitted()
+        learner.keep_columns(torch.arange(self._columns(hidden), device=self._device))
+        return self._adopt(learner)
 
     @writes
     def prune(self, n: int) -> Self:
@@ -307,20 +347,16 @@ class OSELM(HeadModule):
         learner = self._fitted()
         if not 1 <= n <= learner.layer.width:
             raise ValueError(f"n must be from 1 to {learner.layer.width}; got {n}.")
-        learner.sums.flush()
-        factor = learner.readout.factor()
-        learner.keep(selection.most_useful(factor.problem, factor.ridge, n, learner.readout.pooled))
-        return self
+        factor = learner.factored(fresh=True).factor
+        learner.keep_columns(selection.most_useful(factor.problem, factor.ridge, n, self.task != "regression"))
+        return self._adopt(learner)
 
     def extra_repr(self) -> str:
         defaults = asdict(OSELM().settings) | {"hidden": None}
         return ", ".join(f"{k}={v!r}" for k, v in asdict(self.settings).items() if v != defaults[k])
 
-    def _sibling(self, learner: Learner) -> "OSELM":
-        return OSELM(**asdict(learner.settings))._adopt(learner)
-
     def _columns(self, nodes: int) -> int:
-        layer = self._calibrated().layer
+        layer = self.layer_
         if not 1 <= nodes <= len(layer.weight):
             raise ValueError(f"hidden must be from 1 to {len(layer.weight)}; got {nodes}.")
         return len(layer.links) + nodes
@@ -329,29 +365,47 @@ class OSELM(HeadModule):
         x = as_features(x, learner.layer if learner else None)
         return x if self._device is None or x.device == self._device else x.to(self._device)
 
-    def _chunk(self, learner: Learner | None, known: Targets, x: Any, y: Any, weight: Any) -> tuple[Targets, Chunk]:
-        x = self._features(x, learner)
-        targets, chunk = checked(x, y, weight, known, learner.layer if learner and learner.held is None else None)
-        if self.settings.class_weight and targets.task != "classification":
-            raise ValueError("class_weight needs one label a row.")
+    def _chunk(
+        self, learner: Learner | None, known: Targets, x: Any, y: Any, weight: Any, refuses_far: bool = True
+    ) -> tuple[Targets, Chunk]:
+        is_final = refuses_far and learner is not None and not learner.facts.warming_up
+        targets, chunk = checked(self._features(x, learner), y, weight, known, self.layer_ if is_final else None)
+        _require_one_label(self.settings, targets.task)
         return targets, chunk
 
     def _blockwise(self, x: Any, read: Callable[[Tensor], Tensor]) -> Tensor:
-        layer = self._calibrated().layer
+        layer = self.layer_
         x = as_features(x, layer)
         if (home := x.device) != self._device:
             return self._blockwise(x.to(self._device), read).to(home)
         if not torch.linalg.vector_norm(x).item() <= LARGEST:
             refuse_unusable(x.detach())
-        if x.shape[0] <= (step := rows_at_once(layer)):
-            return read(layer(x).double())
-        return torch.cat([read(layer(block).double()) for block in x.split(step)])
+        return read(x) if x.shape[0] <= layer.block else torch.cat([read(block) for block in x.split(layer.block)])
 
 
-def _named(learner: Learner, earlier: Learner | None, x: Any) -> Learner:
-    """A new layer keeps the column names of the first table that the head saw."""
-    learner.layer.names = earlier.layer.names if earlier else column_names(x)
-    return learner
+def _holding(learner: Learner) -> OSELM:
+    return OSELM(**asdict(learner.settings))._adopt(learner)
+
+
+def _require_one_label(settings: Settings, task: str) -> None:
+    if settings.class_weight and task != "classification":
+        raise ValueError("class_weight needs one label a row.")
+
+
+def _expect(learner: Learner, classes: Any) -> None:
+    if learner.targets.task != "classification" or np.ndim(classes := to_host(classes)[0]) != 1:
+        raise ValueError("Only a head with one label a row has classes to expect, and they come as a flat list.")
+    if (targets := learner.targets.checked(classes, len(classes))[0]) is not learner.targets:
+        learner.retarget(targets)
+
+
+def _weighed(learner: Learner, targets: Targets, chunk: Chunk) -> Chunk:
+    """The chunk with its classes' weights. Balance needs none: it is worked out from the sums."""
+    settings, from_file = learner.settings, learner.facts.format_1_weights
+    if not from_file and (settings.class_weight is None or settings.balanced):
+        return chunk
+    by_class = settings.class_weights(targets.known, from_file)
+    return chunk._replace(weight=chunk.weights() * by_class[to_host(chunk.t)[0]])
 
 
 def _like(x: Any, result: Tensor) -> Any:

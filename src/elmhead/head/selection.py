@@ -1,7 +1,7 @@
 """Choices made from the sums alone: the ridge, by generalised cross-validation, and the nodes worth keeping."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -9,14 +9,13 @@ import torch
 from torch import Tensor
 
 from elmhead.head.inputs import to_host
-from elmhead.head.solvers import Factor
-from elmhead.head.sums import Problem
+from elmhead.head.solvers import Factor, Problem, solve
 
 PROBES = 32  # random vectors behind the estimate of the degrees of freedom; up to 4 times as many nodes are exact
-CAUTION = 1.1  # each degree of freedom is charged this many rows; plain GCV (1) can collapse onto interpolation
-# Rows that are nearly copies look to GCV like noise-free data, and interpolating about S rows is ruinous. So a share of
-# the nodes' freedom, RESERVE * S / rows, always stays unused.
+CAUTION = 0.1  # each degree of freedom is charged this much more; plain GCV can collapse onto interpolation
+# Interpolating about S rows is ruinous, so a share of the nodes' freedom, RESERVE * S / rows, always stays unused.
 RESERVE = 0.4
+SPARE_FACTOR_UNDER = 5000  # nodes; the search then keeps two factors, which spares it one
 SMALLEST = 1e-7  # the lowest automatic ridge, as a share of a node's mean sum of squares
 
 
@@ -25,13 +24,14 @@ class Estimate:
     """How a solution is expected to do on new rows."""
 
     freedom: float  # effective degrees of freedom, with the intercept
+    evidence: float  # how many independent rows it has seen
     residual: np.ndarray  # (C,) mean squared error on the rows seen
     variance: np.ndarray  # (C,) of the targets
-    evidence: float
+    means: np.ndarray  # (C,) of the targets: for classes, their shares
 
-    def inflation(self, caution: float = 1.0) -> float:
+    def inflation(self, reserve: float = 0.0) -> float:
         """New rows' squared error over that of the rows seen, by generalised cross-validation."""
-        left = 1 - caution * self.freedom / self.evidence
+        left = 1 - (self.freedom + reserve) / self.evidence
         return left**-2 if left > 0 else math.inf
 
     def unexplained(self, pooled: bool) -> float:
@@ -43,28 +43,39 @@ class Estimate:
 
 def estimate(factor: Factor) -> Estimate:
     problem, nodes = factor.problem, len(factor.lower) - 1
-    explained = factor.whitened.square().sum(0) + factor.ridge * factor.base[1:].square().sum(0)
-    trace = factor.whiten(_probes(nodes, factor.lower.device)).square().sum()  # of P, without the intercept
-    fitted, shrunk = to_host(explained, trace)
+    explained = factor.whitened.square().sum(0) + factor.ridge * factor.beta[1:].square().sum(0)
+    fitted, shrunk = to_host(explained, trace_of_p(factor, PROBES))
     residual = np.maximum(problem.squares - fitted, 1e-14 * problem.squares)
     freedom = max(nodes - factor.ridge * float(shrunk), 0) + problem.intercept
-    return Estimate(freedom, residual / problem.mass, problem.variation / problem.mass, problem.evidence)
+    averages = (total / problem.mass for total in (residual, problem.variation, problem.totals))
+    return Estimate(freedom, problem.evidence, *averages)
 
 
-@lru_cache(maxsize=4)
-def _probes(nodes: int, device: torch.device) -> Tensor:
+def trace_of_p(factor: Factor, probes: int) -> Tensor:
+    """An estimate of the trace of the inverse of A'A + ridge, without the intercept's entry."""
+    return factor.whiten(_probes(len(factor.lower) - 1, probes, factor.lower.device)).square().sum()
+
+
+@lru_cache(maxsize=8)
+def _probes(nodes: int, count: int, device: torch.device) -> Tensor:
     """Columns Z with E[ZZ'] = I over the nodes (Hutchinson's estimator), and zero for the intercept."""
-    if nodes <= 4 * PROBES:
+    if nodes <= 4 * count:
         probes = np.eye(nodes)
     else:
-        probes = np.random.default_rng(0).choice([-1.0, 1.0], (nodes, PROBES)) / math.sqrt(PROBES)
+        probes = np.random.default_rng(0).choice([-1.0, 1.0], (nodes, count)) / math.sqrt(count)
     return torch.from_numpy(np.pad(probes, ((1, 0), (0, 0)))).to(device)
 
 
-def choose_ridge(problem: Problem, pooled: bool, near: float | None, reuse: Factor | None) -> Factor:
+def _caution(freedom: float, links: int) -> float:
+    """Further degrees of freedom to charge. Direct links are plain ridge, and pay only for the noise in the estimate."""
+    return min(CAUTION * freedom, CAUTION * max(freedom - links, 0) + math.sqrt(freedom / PROBES * 2))
+
+
+def choose_ridge(problem: Problem, pooled: bool, links: int, near: float | None, room: Tensor | None) -> Factor:
     """Walk downhill in cross-validated error over the ridges 10^(k/2), from `near` if given.
 
-    Each step is one Cholesky factor, which is far cheaper than an eigendecomposition.
+    Each step is one Cholesky factor, which is far cheaper than an eigendecomposition. Outputs are `pooled` if they
+    share a unit, so that their errors add. H has `links` direct links. `room` is memory, as in `solve`.
     """
     nodes = len(problem.gram) - 1
     trace = max(float(problem.gram.diagonal()[1:].sum()), 1e-12 * problem.mass)
@@ -76,16 +87,22 @@ def choose_ridge(problem: Problem, pooled: bool, near: float | None, reuse: Fact
     most_freedom = problem.intercept + nodes * (1 - RESERVE * min(nodes / problem.evidence, 1))
     errors: dict[int, float] = {}
     freedoms: dict[int, float] = {}
-    factor, latest = reuse, None
+    factors: dict[int, Factor] = {}  # the last, and the best so far if memory is no concern
+
+    def factor_at(k: int) -> Factor:
+        nonlocal room
+        if k not in factors:
+            if len(factors) > (nodes < SPARE_FACTOR_UNDER):
+                room = factors.pop(max(factors, key=lambda other: errors.get(other, math.inf))).lower
+            factors[k], room = solve(problem, 10 ** (k / 2), room), None
+        return factors[k]
 
     def error(k: int) -> float:
-        nonlocal factor, latest
         if k not in errors and lowest <= k <= highest:
-            factor, latest = Factor(problem, 10 ** (k / 2), factor), k
-            found = estimate(factor)
+            found = estimate(factor_at(k))
             freedoms[k] = found.freedom
-            loss = max(found.unexplained(pooled), 1e-10) * found.inflation(CAUTION)  # less is rounding
-            errors[k] = loss if found.freedom <= most_freedom else math.inf
+            loss = max(found.unexplained(pooled), 1e-10) * found.inflation(_caution(found.freedom, links))
+            errors[k] = loss if found.freedom <= most_freedom else math.inf  # a loss under 1e-10 is rounding
         return errors.get(k, math.inf)
 
     best = min(max(step_of(near or 0.1 * trace / problem.evidence), lowest), highest)
@@ -99,23 +116,17 @@ def choose_ridge(problem: Problem, pooled: bool, near: float | None, reuse: Fact
             if best != start:
                 break
     # No class of one row can be predicted when that row is left out, so GCV would settle for the classes' shares.
-    while pooled and best > lowest and freedoms[best] < min(0.7 * len(problem.squares), nodes / 2):
+    while pooled and best > lowest and freedoms[best] < min(0.7 * np.count_nonzero(problem.squares), nodes / 2):
         best -= 1
         error(best)
-    return factor if factor and latest == best else Factor(problem, 10 ** (best / 2), factor)
+    return factor_at(best)
 
 
-def leading(problem: Problem, columns: int) -> Problem:
-    """The problem of a head that has only the first `columns` of H."""
-    stop = columns + 1
-    return replace(problem, gram=problem.gram[:stop, :stop], cross=problem.cross[:stop])
-
-
-def diagnostics(problem: Problem, ridge: float) -> dict[str, float]:
-    """The rank of H, and the exact degrees of freedom, from eigenvalues."""
+def diagnostics(problem: Problem, ridge: float, rounding: float) -> dict[str, float]:
+    """The rank of H, and the exact degrees of freedom, from eigenvalues. Those under `rounding` count as 0."""
     matrix = problem.matrix()
     values = torch.linalg.eigvalsh(matrix[1:, 1:])
-    rank = int((values > values[-1] * len(values) * torch.finfo(values.dtype).eps).sum())
+    rank = int((values > rounding + values[-1] * len(values) * torch.finfo(values.dtype).eps).sum())
     if problem.intercept:
         values = torch.linalg.eigvalsh(matrix[1:, 1:].addr_(matrix[1:, 0], matrix[1:, 0] / matrix[0, 0], alpha=-1))
     values = values[len(values) - rank :].clamp(min=0)

@@ -17,10 +17,12 @@ CHOICES = {
     "task": ("classification", "multilabel", "regression"),
     "init": ("normal", "uniform", "anchored"),
 }
+CHANGEABLE = ("ridge", "solver", "forgetting", "class_weight")  # the others shape the hidden layer
+NARROW, MOST_LINKS = 32, 8192  # direct="auto" links no fewer inputs, and no more: that many take 1.7 GB
 PEAK_MATRICES = 3  # the sums, their factor, and one more while saving, merging or forgetting
 
 
-@dataclass
+@dataclass(frozen=True)
 class Settings:
     """The arguments of `OSELM`, which documents them, as plain Python values."""
 
@@ -32,7 +34,7 @@ class Settings:
     seed: int
     forgetting: float
     class_weight: Any  # None, "balanced", or (label, weight) pairs
-    direct: bool
+    direct: bool | str
     init: str
     scale: bool
     intercept: bool
@@ -40,10 +42,12 @@ class Settings:
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
             self._require(name, getattr(self, name) in choices, f"one of {', '.join(choices)}")
+        plain: dict[str, Any] = {}
         for name in ("direct", "scale", "intercept"):
-            self._require(name, getattr(self, name) in (True, False), "true or false")
-            setattr(self, name, bool(getattr(self, name)))
-        fewest = 0 if self.direct else 1
+            if (name, getattr(self, name)) != ("direct", "auto"):
+                self._require(name, getattr(self, name) in (True, False), "true or false")
+                plain[name] = bool(getattr(self, name))
+        fewest = 0 if plain.get("direct") else 1
         self._require("hidden", _is(self.hidden, Integral, fewest), f"a whole number, {fewest} or more")
         self._require("seed", _is(self.seed, Integral, 0), "a whole number, 0 or more")
         self._require("ridge", self.ridge == "auto" or _is(self.ridge, Real, 0), '"auto" or a number, 0 or more')
@@ -52,16 +56,32 @@ class Settings:
             pairs = dict(self.class_weight) if isinstance(self.class_weight, Mapping | list) else {}
             holds = bool(pairs) and all(_is(weight, Real, 1e-30) for weight in pairs.values())
             self._require("class_weight", holds, 'None, "balanced", or a dict of positive weights')
-            self.class_weight = [(np.asarray(label).item(), float(weight)) for label, weight in pairs.items()]
+            plain["class_weight"] = [(np.asarray(label).item(), float(weight)) for label, weight in pairs.items()]
         if self.task != "classification":
             self._require("class_weight", self.class_weight is None, f"None for {self.task}")
-        self.hidden, self.seed, self.forgetting = int(self.hidden), int(self.seed), float(self.forgetting)
-        if self.ridge != "auto":
-            self.ridge = float(self.ridge)
+        plain |= {"hidden": int(self.hidden), "seed": int(self.seed), "forgetting": float(self.forgetting)}
+        vars(self).update(plain, ridge=self.ridge if self.ridge == "auto" else float(self.ridge))
 
     @property
     def balanced(self) -> bool:
         return self.class_weight == "balanced"
+
+    def class_weights(self, classes: np.ndarray, pairs: Any = None) -> np.ndarray:
+        """The weight of each of `classes`, by `pairs` of label and weight or else by this dict. Others weigh 1."""
+        given = dict(pairs or self.class_weight)
+        given = {str(label): weight for label, weight in given.items()} | given  # a config cannot tell 1 from "1"
+        return np.array([given.get(label, given.get(str(label), 1.0)) for label in classes.tolist()])
+
+    def has_links(self, inputs: int) -> bool:
+        """Whether Z goes straight to the readout too.
+
+        S nodes carry a linear function of M inputs only roughly, and the error grows with M / S. A number needs that
+        function precisely; a class needs only the highest score, which holds until the inputs outnumber the nodes.
+        """
+        if isinstance(self.direct, bool):
+            return self.direct
+        most_without = 0 if self.task == "regression" else self.hidden
+        return self.scale and max(most_without, NARROW) < inputs <= MOST_LINKS
 
     def _require(self, name: str, holds: bool, expected: str) -> None:
         if not holds:

@@ -1,83 +1,71 @@
-"""The two forms of the one recursion. Both minimise |A beta - T|^2 + ridge |beta[1:]|^2.
+"""The Gram form of the solution: minimise |A beta - T|^2 + ridge |beta[1:]|^2, by a Cholesky factor of the sums.
 
-`Factor` is the Gram form, Cholesky of the sums. `Factor.update` goes on from there in the recursive form.
+A = [1, H] has W columns, and the targets T have C. No function here changes its problem.
 """
 
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
-from elmhead.head.recursion import Recursion
-from elmhead.head.sums import Problem
+
+@dataclass(frozen=True)
+class Problem:
+    """The normal equations. Column 0 of A is all zeros when there is no intercept."""
+
+    gram: Tensor  # (W, W) A'A; only the lower triangle is valid
+    cross: Tensor  # (W, C) A'T
+    totals: np.ndarray  # (C,) each target's sum
+    squares: np.ndarray  # (C,) and its sum of squares
+    mass: float  # the rows' total weight
+    evidence: float  # how many observations that is
+    intercept: bool
+    lift: Tensor | None = None  # (C,) class balancing: the matrix is gram + cross diag(lift) cross'
+
+    @property
+    def variation(self) -> np.ndarray:
+        """(C,) each target's sum of squares about its mean."""
+        return np.maximum(self.squares - self.totals**2 / self.mass, 0)
+
+    def matrix(self, out: Tensor | None = None) -> Tensor:
+        out = self.gram.clone() if out is None else out.copy_(self.gram)
+        return out if self.lift is None else out.addmm_(self.cross * self.lift, self.cross.T)
+
+    def leading(self, columns: int) -> "Problem":
+        """The problem of a head that has only the first `columns` of H."""
+        stop = columns + 1
+        return replace(self, gram=self.gram[:stop, :stop], cross=self.cross[:stop])
 
 
-class Factor:
-    """The solution of `problem` at one ridge. If the sums are singular at `ridge`, it is raised until they are not.
+class Factor(NamedTuple):
+    """A problem solved at one ridge. With L L' = A'A + ridge, to "whiten" is to multiply by the inverse of L."""
 
-    `reuse` is a factor that is no longer needed, whose memory this one takes.
-    """
-
-    def __init__(self, problem: Problem, ridge: float, reuse: "Factor | None" = None) -> None:
-        reuse = reuse if reuse and reuse.lower.shape == problem.gram.shape else None
-        self.lower: Tensor = reuse.lower if reuse else torch.empty_like(problem.gram)  # (W, W)
-        while not cholesky_in_place(problem.matrix(self.lower), ridge, problem.intercept):
-            scale = float(problem.gram.diagonal().mean())
-            if not ridge < 1e6 * (scale + 1):
-                raise ValueError("The head's sums are damaged: no ridge makes them solvable.")
-            ridge = max(10 * ridge, 1e-16 * scale, 1e-300)
-        self.problem, self.ridge = problem, ridge
-        self.upper = self.lower.T
-        self.whitened = self.whiten(problem.cross)  # (W, C)
-        self.base = solve_triangular(self.upper, self.whitened, upper=True)  # (W, C): beta without the pending rows
-        self._since: Recursion = Recursion(self.whitened, reuse._since if reuse else None)
-        self._beta: Tensor | None = self.base
+    problem: Problem
+    ridge: float
+    lower: Tensor  # (W, W) L
+    whitened: Tensor  # (W, C) A'T, whitened
+    beta: Tensor  # (W, C): the intercept, then the output weights
 
     def whiten(self, columns: Tensor) -> Tensor:
         return solve_triangular(self.lower, columns, upper=False)
 
-    def _whiten_rows(self, a: Tensor) -> Tensor:
-        return self.whiten(a.T).T
 
-    @property
-    def beta(self) -> Tensor:
-        if self._beta is None:
-            self._beta = solve_triangular(self.upper, self._since.gamma(), upper=True)
-        return self._beta
+def solve(problem: Problem, ridge: float, room: Tensor | None = None) -> Factor:
+    """Solve at `ridge`, or at a higher one if the sums are singular there.
 
-    def scores(self, h: Tensor) -> Tensor:
-        """[1, H] beta."""
-        if self._beta is None and self.spares_beta(h):
-            return self._since.scores(self._whiten_rows(self._with_intercept(h)))
-        return affine(h, self.beta)
-
-    def spares_beta(self, h: Tensor) -> bool:
-        """With no more rows than outputs, it is cheaper to solve for the rows than for a new beta."""
-        return h.shape[0] <= self.base.shape[1] and not h.requires_grad
-
-    def _with_intercept(self, h: Tensor) -> Tensor:
-        return torch.constant_pad_nd(h, (1, 0), float(self.problem.intercept))
-
-    def leverage(self, h: Tensor) -> Tensor:
-        """a'Pa for each row of [1, H]."""
-        return self._since.leverage(self._whiten_rows(self._with_intercept(h)))
-
-    def update(self, a: Tensor, t: Tensor) -> bool:
-        """Learn (D, W) rows with (D, C) targets by Eq. 10. Declines, unchanged, where that would be inexact."""
-        self._beta = None
-        return self._since.update(self._whiten_rows(a), t)
-
-    def update_and_score(self, a: Tensor, t: Tensor, h: Tensor) -> Tensor | None:
-        """`update` and then `scores`, with one pass over the factor for both. None if the update is declined."""
-        self._beta = None
-        both = self._whiten_rows(torch.cat([a, self._with_intercept(h)]))
-        new, read = both.split_with_sizes([a.shape[0], h.shape[0]])
-        return self._since.scores(read) if self._since.update(new, t) else None
-
-
-def affine(h: Tensor, beta: Tensor) -> Tensor:
-    if h.requires_grad:  # autograd cannot keep a tensor that was made in inference mode
-        beta = beta.clone()
-    return torch.addmm(beta[0], h, beta[1:])
+    `room` is the `lower` of a factor that is no longer needed. This one takes its memory.
+    """
+    lower = room if room is not None and room.shape == problem.gram.shape else torch.empty_like(problem.gram)
+    while not cholesky_in_place(problem.matrix(lower), ridge, problem.intercept):
+        scale = float(problem.gram.diagonal().mean())
+        if not ridge < 1e6 * (abs(scale) + 1):
+            raise ValueError("The head's sums are damaged: no ridge makes them solvable.")
+        ridge = max(10 * ridge, 1e-16 * scale, 1e-300)
+    whitened = solve_triangular(lower, problem.cross, upper=False)
+    return Factor(problem, ridge, lower, whitened, solve_triangular(lower.T, whitened, upper=True))
 
 
 def cholesky_in_place(matrix: Tensor, ridge: float, intercept: bool) -> bool:
@@ -88,3 +76,19 @@ def cholesky_in_place(matrix: Tensor, ridge: float, intercept: bool) -> bool:
     info = matrix.new_empty((), dtype=torch.int32)
     torch.linalg.cholesky_ex(matrix.T, upper=True, out=(matrix.T, info))  # column-major, as LAPACK needs: no copy
     return int(info) == 0
+
+
+def score_errors(factor: Factor, a: Tensor, errors: Tensor, sizes: Tensor) -> list[float]:
+    """How far rounding in A'A moves the scores of the rows `a` of A, as a share of the (C,) `sizes` of the targets.
+
+    Each row e of the (cases, W) `errors` is one case: entry (i, j) of A'A is off by a random amount of the size
+    sqrt(e[i] e[j]). Such a matrix E moves the score of a row a by a'PE beta, where P is the inverse of A'A + ridge.
+    """
+    whitened = factor.whiten(a.T)
+    p_times_a = solve_triangular(factor.lower.T, whitened, upper=True)  # (W, rows)
+    by_row, by_beta = p_times_a.square().mean(1), (factor.beta / sizes).square()
+    by_beta[0] += 1  # A'T is rounded too, as if the intercept had the size of the targets
+    # Entry (0, 0) is a count, and exact.
+    variance = (errors[:, 1:] @ by_row[1:]) * (errors @ by_beta).amax(1)
+    variance += errors[:, 0] * by_row[0] * (errors[:, 1:] @ by_beta[1:]).amax(1)
+    return variance.sqrt().tolist()

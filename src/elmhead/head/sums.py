@@ -1,209 +1,210 @@
-"""The head's true state: float64 sums over the rows seen. Everything else is derived from them."""
+"""The head's true state: float64 sums over the rows seen. Everything else is derived from them.
 
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+A = [1, H] has W columns, and the targets T have C. Each row of both is multiplied by the root of its weight.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
-from elmhead.head.block import Block, beside
+from elmhead.devices import upload
+from elmhead.distributed import gather
 from elmhead.head.copies import Copies
 from elmhead.head.hidden import HiddenLayer
-from elmhead.head.products import add_products
+from elmhead.head.inputs import to_host
+from elmhead.head.rows import Chunk
+from elmhead.head.solvers import Problem, cholesky_in_place
+from elmhead.kernels.products import add_gram, product_rounding
 
-TALLIES = ("offset", "totals", "squares", "support")  # one entry an output
-COUNTERS = ("rows", "turnover", "mass", "evidence", "growth")
+PROFILED_ROWS = 64
+
+
+class Field(NamedTuple):
+    axes: str  # a letter an axis: w for A's columns, c for outputs, 3 and m for a profile's. A plain number has none
+    power: int  # when every row's weight is multiplied by f, it is multiplied by f ** power
+
+
+# Adding, subtracting, fading, rearranging, moving, saving and loading all go by this table.
+FIELDS = {
+    "gram": Field("ww", 1),
+    "cross": Field("wc", 1),
+    "totals": Field("c", 1),
+    "squares": Field("c", 1),
+    "support": Field("c", 0),
+    "rounding": Field("w", 2),
+    "profile": Field("3m", 0),
+    "mass": Field("", 1),
+    "rows": Field("", 0),
+    "evidence": Field("", 0),
+    "near": Field("", 0),
+    "profiled": Field("", 0),
+}
 
 
 @dataclass
-class Problem:
-    """Normal equations over the W columns of A = [1, H]. Column 0 is all zeros when there is no intercept."""
-
-    gram: Tensor  # (W, W) A'A; only the lower triangle is valid
-    cross: Tensor  # (W, C) A'T
-    squares: np.ndarray  # (C,) each target's sum of squares
-    variation: np.ndarray  # (C,) the same about its mean
-    mass: float  # the rows' total weight
-    evidence: float  # how many observations that is
-    intercept: bool
-    lift: Tensor | None = None  # (C,) class balancing: the matrix is gram + cross diag(lift) cross'
-
-    def matrix(self, out: Tensor | None = None) -> Tensor:
-        out = self.gram.clone() if out is None else out.copy_(self.gram)
-        return out if self.lift is None else out.addmm_(self.cross * self.lift, self.cross.T)
-
-
 class Sums:
-    """A'A and A'T, where each row of A = [1, H] and of T is scaled by the root of its weight.
+    gram: Tensor  # A'A; only the lower triangle is valid. Without an intercept, A's column 0 is all zeros
+    cross: Tensor  # A'T
+    totals: Tensor  # of each target
+    squares: Tensor  # of each target
+    support: Tensor  # the rows in which each target is not 0
+    rounding: Tensor  # the variance of the error that float32 has left in each of gram's diagonal entries
+    profile: Tensor  # of the inputs, added up over `profiled` rows; see `Scale.profile`
+    mass: float  # the rows' total weight
+    rows: int
+    evidence: float  # the rows, less what `forgetting` has faded
+    near: float  # rows that are near copies of others, apart from those that the head still keeps
+    profiled: int
+    offset: Tensor  # (C,) is taken from the targets, so that a large mean costs no precision
+    copies: Copies
 
-    Forgetting makes new rows heavier instead of old ones lighter: the true sums are these divided by `growth`.
-    """
+    @classmethod
+    def empty(cls, layer: HiddenLayer, outputs: int) -> "Sums":
+        sizes, zeros = {"w": layer.width + 1, "c": outputs, "3": 3, "m": layer.inputs}, layer.bias.new_zeros
+        values: dict[str, Any] = {
+            name: zeros([sizes[axis] for axis in field.axes]) if field.axes else 0 for name, field in FIELDS.items()
+        }
+        return cls(**values, offset=zeros(outputs), copies=Copies.empty(layer))
 
-    def __init__(self, layer: HiddenLayer, intercept: bool) -> None:
-        self.layer, self.intercept = layer, intercept
-        self.gram = layer.mean.new_zeros(layer.width + 1, layer.width + 1)
-        self.cross = self.gram.new_zeros(layer.width + 1, 0)
-        self.offset = np.zeros(0)  # taken from the targets, so that a large mean costs no precision
-        self.totals, self.squares, self.support = np.zeros(0), np.zeros(0), np.zeros(0)
-        self.rows = self.turnover = 0  # turnover counts removed rows too
-        self.mass = self.evidence = 0.0
-        self.growth = 1.0
-        self.copies = Copies(layer)
-        self.version = 0  # changes with gram and cross
-        self.block = Block(layer, 0, intercept)  # rows that count as learned, and are not yet in the sums
-
-    def add(self, x: Tensor, t: np.ndarray, weight: np.ndarray | None, forgetting: float = 1.0) -> None:
-        """Add at most a block of rows: inputs `x`, and targets `t` as (D,) column numbers or (D, C) values."""
-        count = len(t)
-        if self.block.rows + count > self.block.size:
-            self.flush()
+    def add(self, chunk: Chunk, a: Tensor, intercept: bool, forgetting: float) -> None:
+        """Add a block of rows that the layer has turned into `a`. The products are taken in `a`'s precision."""
+        rows, weight = chunk.rows, chunk.weight
         if forgetting < 1:
-            aged = self._age(count, forgetting)
-            weight = aged if weight is None else weight * aged
-        self.block.add(x, t if t.ndim == 1 else t - self.offset, weight)
-        self.rows += count
-        self.turnover += count
-        if forgetting == 1:
-            self.evidence += count
-
-    def _age(self, count: int, forgetting: float) -> np.ndarray:
-        """Weights for the next `count` rows, which leave every older row `forgetting` times lighter for each."""
-        weight, fade = forgetting ** np.arange(count - 1.0, -1, -1), forgetting**count
-        self.evidence = self.evidence * fade + float(weight.sum())
-        if self.growth > 2 * fade:
-            self.rescale(fade / self.growth)
-            self.growth = 1.0
+            youth = forgetting ** np.arange(rows - 1.0, -1, -1)
+            weight = chunk.weights() * youth
+            self.multiply(forgetting**rows)
+            self.evidence = self.evidence * forgetting**rows + float(youth.sum())
         else:
-            self.growth /= fade
-        return weight * self.growth
+            self.evidence += rows
+        self.mass += rows if weight is None else float(weight.sum())
+        self.rows += rows
 
-    def flush(self) -> None:
-        block = self.block
-        if not block.rows:
-            return
-        with _uninterrupted():  # a block that was half added would be added again
-            add_products(self.gram, self.cross, *block.since(0))
-            t, root = block.t[: block.rows], block.root[: block.rows]
-            self.totals += np.einsum("i,ij->j", root, t)
-            self.squares += np.einsum("ij,ij->j", t, t)
-            self.support += np.count_nonzero(t, axis=0)
-            self.mass += float(np.square(root).sum())
-            block.clear()
-            self.version += 1
+        targets = chunk.targets(len(self.offset))
+        self.support += targets.count_nonzero(0)
+        t = targets - self.offset
+        if weight is None:
+            totals = t.sum(0)
+        else:
+            root = upload(np.sqrt(weight)[:, None], a.device)
+            a, t = a * root, t * root
+            totals = (t * root).sum(0)
+        self.totals += totals
+        self.squares += t.square().sum(0)
+        self.cross[1:] += (t.to(a.dtype).T @ a).T[1:]
+        if intercept:  # from the float64 totals, since no ridge could hide an error here
+            self.cross[0] += totals
 
-    def _reshaped(self) -> None:
-        self.block = Block(self.layer, len(self.offset), self.intercept)
-        self.version += 1
+        before = self.gram.diagonal().clone()
+        add_gram(self.gram, a)
+        if a.dtype is torch.float32:
+            self.rounding += (self.gram.diagonal() - before).mul_(product_rounding(rows, a.device)).square_()
 
-    def rescale(self, factor: float) -> None:
-        self.flush()
-        for values in (self.gram, self.cross, self.totals, self.squares):
-            values *= factor
-        self.mass *= factor
-        self.growth *= factor
-        self.version += 1
+    def take_profile(self, layer: HiddenLayer, x: Tensor) -> None:
+        """Let some of the inputs `x` stand for all the rows since the last time."""
+        self.profile.add_(layer.scale.profile(x[:: -(len(x) // -PROFILED_ROWS)]), alpha=self.rows - self.profiled)
+        self.profiled = self.rows
 
-    def arrange(self, source: np.ndarray) -> None:
-        """Make output j what was output `source[j]`, or a new one where that is -1."""
-        self.flush()
-        self.cross = torch.nn.functional.pad(self.cross, (0, 1))[:, beside(self.gram, source)].contiguous()
-        for name in TALLIES:
-            setattr(self, name, np.append(getattr(self, name), 0)[source])
-        self.block.set_outputs(len(source))
-        self.version += 1
-
-    def shift(self, offset: np.ndarray) -> None:
-        """Measure the targets from another origin."""
-        self.flush()
-        step = self.offset - offset
-        self.cross.addr_(self.gram[:, 0], beside(self.gram, step))
-        self.squares += step * (2 * self.totals + step * self.mass)
-        self.totals += step * self.mass
-        self.offset = offset.copy()
-        self.version += 1
+    def multiply(self, factor: float) -> None:
+        """Multiply every row's weight."""
+        for name, field in FIELDS.items():
+            if field.power:
+                value = getattr(self, name)
+                value *= factor**field.power
+                setattr(self, name, value)
 
     def absorb(self, other: "Sums", sign: int = 1) -> None:
-        """Add, or subtract, sums with the same outputs and offset."""
-        self.flush()
-        other.flush()
-        factor = sign * self.growth / other.growth
-        self.gram.add_(other.gram.to(self.gram.device), alpha=factor)
-        self.cross.add_(other.cross.to(self.gram.device), alpha=factor)
-        for name in ("totals", "squares", "mass"):
-            setattr(self, name, getattr(self, name) + factor * getattr(other, name))
-        for name in ("support", "rows", "evidence"):
-            setattr(self, name, getattr(self, name) + sign * getattr(other, name))
-        if sign > 0:
-            self.copies.include(other.copies.counts())
-        else:
-            self.copies.exclude(other.copies.counts())
-        self.turnover += other.rows
-        self.version += 1
+        """Add, or subtract, sums with the same outputs and offset. Rounding errors add either way."""
+        for name, field in FIELDS.items():
+            ours, theirs, factor = getattr(self, name), getattr(other, name), 1 if name == "rounding" else sign
+            if field.axes:
+                ours.add_(theirs.to(ours.device), alpha=factor)
+            else:
+                setattr(self, name, ours + factor * theirs)
+        self.copies = self.copies.joined(other.copies) if sign > 0 else self.copies.without(other.copies)
 
-    def keep(self, columns: Tensor) -> None:
-        """Keep only these (ascending) columns of H."""
-        self.flush()
-        index = torch.cat([columns.new_zeros(1), columns + 1])
-        self.layer, self.gram = self.layer.subset(columns), self.gram[index[:, None], index]
-        self.cross = self.cross[index]
-        self._reshaped()
+    def require_holds(self, gone: "Sums", task: str, intercept: bool) -> None:
+        """Refuse to subtract rows that were plainly never added, or that would leave only rounding errors."""
+        support, lost, squares, squares_lost = to_host(
+            self.support, gone.support, self.squares_about_zero(), gone.squares_about_zero()
+        )
+        if gone.rows > self.rows or (task != "regression" and (lost > support).any()):
+            raise ValueError("That is more rows, of a class or in all, than this head has learned.")
+        # What is left after removing rows that were learned is still a Gram matrix, but for float32's rounding.
+        slack = float(1e-5 * gone.gram.trace() + 1e-12 * self.gram.trace() + self.rounding.sqrt().sum())
+        left = self.gram - gone.gram
+        left[0, 0] += slack
+        if not cholesky_in_place(left, slack, intercept):
+            raise ValueError("This head has not learned these rows (with these weights), so it cannot forget them.")
+        if ((squares - squares_lost < 1e-14 * squares) & (support > lost) & (task == "regression")).any():
+            raise ValueError("These rows' targets are so large that they rounded the others away; fit afresh.")
 
-    def move(self, device: torch.device) -> None:
-        self.flush()
-        self.layer, self.gram, self.cross = self.layer.to(device), self.gram.to(device), self.cross.to(device)
-        self.copies.move(device)
-        self._reshaped()
+    def clear_empty_outputs(self) -> None:
+        """After a subtraction, an output that is 0 in every row has only rounding errors left."""
+        keep = (self.support > 0) | (self.offset != 0)
+        for tensor in (self.cross, self.totals, self.squares):
+            tensor *= keep
 
-    def problem(self, balanced: bool) -> Problem:
-        """The least-squares problem of the flushed rows.
+    def squares_about_zero(self) -> Tensor:
+        """(C,) each target's sum of squares without the offset, as if the mean weight were 1."""
+        squares = self.squares + self.offset * (2 * self.totals + self.offset * self.mass)
+        return squares.clamp(min=0) * (self.evidence / self.mass if self.rows else 0)
+
+    def add_other_processes(self) -> None:
+        """Every process of the torch.distributed group calls this, on sums with the same outputs and offset."""
+        device = torch.device("cuda" if dist.get_backend() == "nccl" else "cpu")
+        for name, field in FIELDS.items():
+            value = getattr(self, name)
+            if field.axes:
+                dist.all_reduce(total := value.to(device))
+                value.copy_(total)
+            else:
+                setattr(self, name, sum(gather(value)))
+        self.copies, *others = gather(self.copies)
+        for copies in others:
+            self.copies = self.copies.joined(copies)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+    def to(self, device: torch.device) -> "Sums":
+        """A copy on `device`."""
+        moved: dict[str, Any] = {name: tensor.to(device, copy=True) for name, tensor in self.tensors().items()}
+        return replace(self, **moved)
+
+    def selected(self, axis: str, source: Tensor) -> "Sums":
+        """Along axis "w" or "c", entry j becomes what entry `source[j]` was, or zeros where that is -1."""
+        changed: dict[str, Any] = {}
+        for name, tensor in self.tensors().items():
+            for dim, letter in enumerate(FIELDS[name].axes if name in FIELDS else "c"):
+                if letter == axis:
+                    if axis == "c":  # the last axis of any tensor that has it
+                        tensor = torch.constant_pad_nd(tensor, (0, 1))
+                    changed[name] = tensor = tensor.index_select(dim, source % tensor.shape[dim])
+        return replace(self, **changed)
+
+    def shift(self, offset: Tensor) -> None:
+        """Measure the targets from another origin."""
+        step = self.offset - offset
+        self.cross.addr_(self.gram[:, 0], step)
+        self.squares += step * (2 * self.totals + step * self.mass)
+        self.totals += step * self.mass
+        self.offset = offset.clone()
+
+    def problem(self, intercept: bool, balanced: bool, distinct_share: float = 1.0) -> Problem:
+        """The least-squares problem of these rows, of which `distinct_share` are not near copies of others.
 
         `balanced` gives every class's mean the same weight, and leaves the scatter about those means as it is.
         """
-        cross, squares, totals, lift = self.cross, self.squares, self.totals, None
+        totals, squares, support = to_host(self.totals, self.squares, self.support)
+        cross, lift, squares = self.cross, None, np.maximum(squares, 0)
         if balanced:
             masses = np.maximum(totals, 1e-100 * self.mass)  # forgetting can fade a class to nothing
-            boost = np.minimum(self.mass / (len(masses) * masses), 1e12)
-            cross, squares, totals = cross * beside(self.gram, boost), squares * boost, totals * boost
-            lift = beside(self.gram, (boost - 1) / (masses * boost**2))
-        variation = np.maximum(squares - totals**2 / self.mass, 0)
-        evidence = min(self.evidence, self.copies.distinct())
-        return Problem(self.gram, cross, squares, variation, self.mass, evidence, self.intercept, lift)
-
-    def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        self.flush()
-        tensors = {"gram": torch.cat([row[: i + 1] for i, row in enumerate(self.gram)]), "cross": self.cross.clone()}
-        tensors |= {name: torch.from_numpy(getattr(self, name).copy()) for name in TALLIES}
-        return tensors | {"copies": self.copies.state()}, {name: getattr(self, name) for name in COUNTERS}
-
-    def restore(self, tensors: dict[str, Tensor], counters: dict[str, Any]) -> None:
-        lower = torch.ones_like(self.gram, dtype=torch.bool).tril_()
-        self.gram.masked_scatter_(lower, tensors["gram"].to(self.gram.device))
-        self.arrange(np.full(len(tensors["offset"]), -1))
-        self.cross.copy_(tensors["cross"])
-        for name in TALLIES:
-            getattr(self, name)[:] = tensors[name].cpu().numpy()
-        for name in COUNTERS:
-            setattr(self, name, counters[name])
-        if self.rows:
-            self.copies.restore(tensors.get("copies"))
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C back until the end of this block."""
-    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
-        yield
-        return
-    pressed = []
-    handler = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if pressed:
-            signal.raise_signal(signal.SIGINT)
+            boost = np.minimum(self.mass / (np.count_nonzero(support) * masses), 1e12)
+            cross, squares, totals = cross * upload(boost, cross.device), squares * boost, totals * boost
+            lift = upload((boost - 1) / (masses * boost**2), cross.device)
+        evidence = max(min(self.evidence, self.copies.distinct()) * distinct_share, 1)
+        return Problem(self.gram, cross, totals.copy(), squares, self.mass, evidence, intercept, lift)

@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from elmhead.kernels import Checked
+from elmhead.kernels.small import product
 
-WORTH_FROM = 2**20 if platform.machine() == "x86_64" else float("inf")  # multiply-adds
+WORTH_FROM = 2**19 if platform.machine() == "x86_64" else float("inf")  # multiply-adds
 _checked = Checked()
 
 
@@ -17,12 +18,16 @@ class Linear:
 
     def __init__(self, weight: Tensor, bias: Tensor, relu: bool) -> None:
         self.weight, self.bias, self.relu = weight, bias, relu
+        self._columns = weight.T
         self._packed: Tensor | None = None
         self._fewest_rows = WORTH_FROM / max(weight.numel(), 1)
         self._suited = weight.is_cpu and weight.dtype is torch.float32
 
     def __call__(self, x: Tensor) -> Tensor:
         rows = x.shape[0]
+        if rows <= 2:
+            y = product(x, self._columns).add_(self.bias)
+            return y.relu_() if self.relu else y
         if rows < self._fewest_rows or not self._suited:
             return self._plain(x)
         case = self.weight.shape, self.relu, rows.bit_length()

@@ -16,7 +16,6 @@ from elmhead.backbones import Backbone
 from elmhead.backbones.cut import Cut
 from elmhead.backbones.tracing import device_of
 from elmhead.distributed import gather, share
-from elmhead.head.inputs import to_host
 from elmhead.lightning.streaming import Feed
 
 
@@ -39,8 +38,7 @@ def feed_of(
             x, y = unpack(batch)
             yield x, y if isinstance(y, Tensor) else np.asarray(y)
 
-    features = ((cut(as_input(cut.network, x)), y) for x, y in batches())
-    return Feed(features, lambda: np.concatenate([to_host(y)[0] for _, y in batches()] or [[]]))
+    return Feed((cut(as_input(cut.network, x)), y) for x, y in batches())
 
 
 def first_two(batch: Any) -> tuple[Any, Any]:

@@ -17,8 +17,8 @@ from torch import Tensor
 from elmhead.devices import upload
 from elmhead.distributed import place, share, unshared
 from elmhead.head import OSELM
-from elmhead.head.hidden import SAMPLE_ROWS
 from elmhead.head.inputs import to_host
+from elmhead.head.scale import SAMPLE_ROWS
 
 Batch = tuple[Tensor, Any]  # (rows, width) features, and their targets as a tensor or an array
 
@@ -28,7 +28,7 @@ class Feed:
     """This process's share of the rows that a head is to learn."""
 
     batches: Iterable[Batch]  # of any sizes
-    targets: Callable[[], np.ndarray]  # of all those rows; asked for only to balance classes
+    is_shuffled: bool = False  # so the first rows are a fair sample to calibrate on
     task_ends: Sequence[int] = (sys.maxsize,)  # no chunk runs past one, and calibration sees only the first task
     watch: Callable[[int, OSELM], None] | None = None  # after each chunk: where it ended, and this process's head
     finished: Callable[[], None] = lambda: None  # once the head is solved
@@ -54,13 +54,12 @@ def learn(head: OSELM, feed: Feed, chunk: int, max_chunks: int | None, device: t
     """Teach `head` the rows of every process. All of them must call this."""
     task_ends, rows, alone = limited(feed.task_ends, chunk, max_chunks), _Queue(feed.batches), place()[1] == 1
     if not head.calibrated:
-        labels = unshared(feed.targets()[: _own(task_ends[-1])]) if head.settings.balanced else None
         sample, _ = rows.peek(_own(min(task_ends[0], SAMPLE_ROWS)))
         if not alone:
             sample = upload(unshared(*to_host(sample)), device)
         if not len(sample):
             raise ValueError("The loader gave no rows.")
-        head.calibrate(sample, labels)
+        head.calibrate(sample, final=feed.is_shuffled or not alone)
     own_head, done = head if alone else head.spawn(), 0
     for end in chunk_ends(task_ends, chunk):
         wanted = end if alone else _own(end)

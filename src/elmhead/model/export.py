@@ -7,7 +7,7 @@ import json
 import logging
 import os
 import warnings
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -29,12 +29,12 @@ class Graph(nn.Module):
         head, layer = model.head, model.head.layer_
         self.backbone = copy.deepcopy(model.layers.backbone).cpu().requires_grad_(False)
         self.cut = BackboneCut(self.backbone, [self.backbone.named_layers()[n] for n in model.cuts], model.max_width)
-        self.layer = replace(layer, **{name: t.cpu().clone() for name, t in layer.tensors().items()})  # type: ignore[arg-type]
-        self.weight, self.bias = head.coef_.T.cpu().contiguous(), head.intercept_.cpu()
+        self.layer = layer.to(torch.device("cpu"))
+        self.weight = torch.cat([head.intercept_[None], head.coef_.T]).cpu()  # the layer's first column is all ones
         self.link = None if head.task == "regression" else head.link()
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
-        scores = self.layer(torch.cat(self.cut.plain(x), 1)).double() @ self.weight + self.bias
+        scores = self.layer(torch.cat(self.cut.plain(x), 1)).double() @ self.weight
         return (scores,) if self.link is None else (scores, self.link(scores.float()))
 
 

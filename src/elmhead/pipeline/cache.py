@@ -15,7 +15,7 @@ from torch import Tensor
 
 from elmhead.pipeline.arrays import Array, Stored, collect, is_whole
 
-VERSION = 3  # raise it when the same settings would give other weights, inputs or features
+VERSION = 4  # raise it when the same settings would give other weights, inputs or features
 
 
 def fingerprint(*facts: Any) -> str:

@@ -45,12 +45,12 @@ class Elm:
         if self.layer == []:
             raise ValueError("elm.layer names no layer.")
 
-    def head(self, task: str, seed: int, is_pretrained: bool) -> OSELM:
+    def head(self, task: str, seed: int, direct_links: bool | str) -> OSELM:
         settings = asdict(self)
         for name in ("layer", "chunk", "max_chunks", "trials", "tasks", "max_width"):
             del settings[name]
-        if self.direct == "auto":  # pretrained features are made to be read linearly
-            settings["direct"] = is_pretrained
+        if self.direct == "auto":
+            settings["direct"] = direct_links
         return OSELM(task=task, seed=seed, **settings)
 
 

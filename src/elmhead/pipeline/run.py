@@ -12,7 +12,9 @@ import numpy as np
 from omegaconf import DictConfig
 from torch import nn
 
+from elmhead.backbones import Identity
 from elmhead.backbones.cut import Cut
+from elmhead.data.columns import Columns
 from elmhead.distributed import gather, place, share
 from elmhead.head import OSELM
 from elmhead.lightning.callback import OSELMCallback
@@ -78,7 +80,7 @@ class Run:
         self.plan = Plan.of(self.dataset, self.elm, self.config.seed)
 
     def new_head(self, trial: int) -> OSELM:
-        return self.elm.head(self.dataset.task, self.config.seed + trial, self.prepared.backbone.is_pretrained)
+        return self.elm.head(self.dataset.task, self.config.seed + trial, self.prepared.backbone.direct_links)
 
     def teach(self) -> None:
         """Teach a head for each trial, pretraining the backbone first if it needs that. The first head is kept."""
@@ -124,6 +126,9 @@ class Run:
         prepared, dataset, own = self.prepared, self.dataset, share(self.plan.learned)
         if dataset.task == "classification" and len(dataset.val) >= TUNING_ROWS:
             self.head.tune_probabilities(self.extracted.features.whole(dataset.val), dataset.labels[dataset.val])
+        if isinstance(prepared.encoder, Columns) and isinstance(prepared.backbone, Identity) and len(self.cuts) == 1:
+            names = prepared.encoder.input_names()  # for the head's messages
+            self.head.layer_.names = names if len(names) == self.head.layer_.inputs else None
         entries = ledger.with_labels(self.extracted.hashes[own].numpy(), dataset.labels[own])
         learned = np.sort(np.concatenate(gather(entries)))
         parts = prepared.encoder, prepared.layers, self.cuts, self.elm.max_width, self.head, learned, dataset.columns

@@ -13,8 +13,7 @@ from reference import assert_batch, blobs, stream
 from threadpoolctl import threadpool_info
 
 from elmhead import OSELM
-from elmhead.head import products
-from elmhead.kernels import cores
+from elmhead.kernels import cores, products
 
 needs_openmp = pytest.mark.skipif(not cores.AVAILABLE, reason="this torch has no GNU OpenMP interface")
 
@@ -28,30 +27,28 @@ def threads():
 
 
 @given(
-    shape=st.tuples(st.integers(1, 40), st.integers(1, 330), st.integers(1, 4)),
+    shape=st.tuples(st.integers(1, 40), st.integers(1, 330)),
     count=st.sampled_from([1, 2, 7]),
     band_values=st.sampled_from([2**12, 2**22]),
     shared=st.booleans(),
+    dtype=st.sampled_from([torch.float32, torch.float64]),
 )
-def test_any_shape_on_any_number_of_threads(shape, count, band_values, shared):
-    rows, width, outputs = shape
-    random = np.random.default_rng(0)
-    a, t = (torch.tensor(random.integers(-9, 9, (rows, columns))).double() for columns in (width, outputs))
-    gram, cross = a.new_ones(width, width), a.new_ones(width, outputs)
+def test_any_shape_on_any_number_of_threads(shape, count, band_values, shared, dtype):
+    a = torch.tensor(np.random.default_rng(0).integers(-9, 9, shape)).double()
+    gram = a.new_ones(shape[1], shape[1])
     with (
         mock.patch.multiple(products, SHARED_FROM=0 if shared else np.inf, BAND_VALUES=band_values),
         mock.patch.object(torch, "get_num_threads", return_value=count),
     ):
-        products.add_products(gram, cross, a, t)
+        products.add_gram(gram, a.to(dtype))
     assert torch.equal(gram.tril(), (1 + a.T @ a).tril())
-    assert torch.equal(cross, 1 + a.T @ t)
 
 
 def test_heads_in_several_threads_agree_to_the_bit_and_leave_the_pools_as_they_were(threads):
     x, y = blobs(5000)
     pools = [pool["num_threads"] for pool in threadpool_info()]
     with ThreadPoolExecutor(3) as pool:
-        heads = list(pool.map(lambda _: stream(OSELM(150), x, y, 700), range(6)))
+        heads = list(pool.map(lambda _: stream(OSELM(150), x, y, 700).flush(), range(6)))
     assert [pool["num_threads"] for pool in threadpool_info()] == pools
     assert all(torch.equal(head.coef_, heads[0].coef_) for head in heads)
     assert_batch(heads[0], x, y)
@@ -70,8 +67,8 @@ def test_ctrl_c_while_a_block_is_added_counts_no_row_twice(monkeypatch):
     try:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(products, "_add", lambda *terms: (add(*terms), signal.raise_signal(signal.SIGINT)))
-            head.partial_fit(x[2000:], y[2000:])
+            head.partial_fit(x[2000:], y[2000:]).flush()
     finally:
         signal.signal(signal.SIGINT, handler)
-    assert head.rows_seen == 2000
-    assert_batch(head.partial_fit(x[2000:], y[2000:]), x, y)
+    assert head.rows_seen == 3000
+    assert_batch(head, x, y)

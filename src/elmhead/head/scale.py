@@ -1,0 +1,112 @@
+"""Inputs in any units become Z: centred, divided by a spread, and with far values pulled in.
+
+A value's size in Z is its distance from the centre "in spreads". All of this runs on the inputs' device.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from elmhead.devices import upload
+from elmhead.strays import ORDINARY, bulk_of
+
+SAMPLE_ROWS = 4096  # calibration looks at no more rows than this
+LONGEST_TAIL = 1e6  # spreads beyond an edge; further values all look the same
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Z = (x - mean) * gain, except that beyond its column's edge a value grows only as a logarithm."""
+
+    mean: Tensor  # (M,)
+    gain: Tensor  # (M,)
+    edge: Tensor | None = None  # (M,) in spreads; None leaves far values as they are
+    usual: Tensor | None = None  # (3, M): the `profile` of the calibration rows
+
+    @classmethod
+    def of(cls, x: Tensor, weight: np.ndarray | None) -> "Scale":
+        """The scale for (rows, M) inputs like `x`. Stray values take no part in it."""
+        bulk = bulk_of(x, None if weight is None else upload(weight, x.device))
+        varies = bulk.varies
+
+        # A column that mostly rests at one end (a blank pixel, a rare category) is measured on the rows where it moves.
+        moving = torch.where(varies, bulk.moving.clamp(min=1e-12), torch.nan)
+        spread = (bulk.variance / moving * moving.nanmean()).sqrt()
+        borrowed = torch.maximum(bulk.mean.abs(), spread.nanquantile(0.5).nan_to_num(1))  # by a constant column
+        spread = torch.where(varies, spread, borrowed)
+
+        mean = torch.where(varies, bulk.mean, bulk.low)  # exactly, so that a constant column is all zeros in Z
+        return cls(mean, 1 / spread, bulk.edge(spread), cls(mean, 1 / spread).profile(x))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """(D, M) inputs of this scale's precision to (D, M) Z."""
+        z = (x - self.mean).mul_(self.gain)
+        if self.edge is None:
+            return z
+        if z.is_cpu and not torch.compiler.is_compiling() and not _exceeds(z, ORDINARY):  # a GPU would have to wait
+            return z
+        within = torch.minimum(torch.maximum(z, -self.edge), self.edge)
+        beyond = (z - within).clamp(-LONGEST_TAIL, LONGEST_TAIL)
+        return within + beyond.sign() * beyond.abs().log1p()
+
+    def to(self, place: torch.device | torch.dtype) -> "Scale":
+        return Scale(**{name: tensor.to(place, copy=True) for name, tensor in self.tensors().items()})
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in vars(self).items() if tensor is not None}
+
+    def profile(self, x: Tensor) -> Tensor:
+        """(3, M): each column's mean in Z, its mean size, and the share of rows in which it is not 0."""
+        z = (x - self.mean.to(x.dtype)).mul_(self.gain.to(x.dtype)).clamp_(-ORDINARY, ORDINARY)
+        return torch.stack([z.mean(0), z.abs_().mean(0), z.sign_().mean(0)]).double()
+
+    def has_drifted(self, x: Tensor) -> bool:
+        """Whether the rows `x` show that the calibration rows misled about any column."""
+        if self.usual is None:
+            return False
+        found = self.profile(sampled(x, 512))
+        usual_size, (*_, moving) = self.usual[1], found
+        allowed = max(0.3, 4 / math.sqrt(len(x))) * usual_size.clamp(min=1)  # chance stays within 4 standard errors
+        has_shifted = ((found - self.usual)[:2].abs() > allowed).any(0)
+        has_woken = (usual_size == 0) & (moving > 0.02)
+        return bool((has_shifted | has_woken).any())
+
+    def stale_column(self, found: Tensor) -> int | None:
+        """A column whose scale is far from suiting rows with the profile `found`, if that matters."""
+        _, size, moving = found
+        usual_size = torch.ones_like(size) if self.usual is None else self.usual[1]
+        has_grown = size > usual_size + 1
+        is_flattened = (usual_size == 0) & (moving > 0.1) & (size < 0.1 * moving)
+        stale = has_grown | is_flattened
+        matters = 256 * int(stale.sum()) >= len(stale)  # one of a wide network's features does not
+        return int(torch.where(stale, size, -1).argmax()) if matters else None
+
+
+def sample_rows(rows: int, most: int = SAMPLE_ROWS) -> np.ndarray:
+    """The numbers of up to `most` of `rows` rows, the same each time."""
+    return np.arange(rows) if rows <= most else np.random.default_rng(0).choice(rows, most, replace=False)
+
+
+def sampled(x: Tensor, most: int) -> Tensor:
+    """Up to `most` rows, spread evenly by the golden ratio, which keeps step with no period in the data."""
+    if len(x) <= most:
+        return x
+    places = np.arange(most) * (math.sqrt(5) - 1) / 2 % 1 * len(x)
+    return x.index_select(0, upload(places.astype(np.int64), x.device))
+
+
+def variety(x: Tensor) -> float:
+    """One over the chance that two rows are equal, if their columns were independent. At most 1e15."""
+    shuffled = x.index_select(0, upload(np.random.default_rng(0).permutation(len(x)), x.device))
+    ties = ((shuffled[1:] == shuffled[:-1]).sum(0) + 1).double() / len(x)
+    return math.exp(min(-float(ties.log().sum()), 34.5))
+
+
+def _exceeds(z: Tensor, size: float) -> bool:
+    if not z.numel():
+        return False
+    low, high = torch.aminmax(z)
+    return low.item() < -size or high.item() > size

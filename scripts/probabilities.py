@@ -35,7 +35,7 @@ def class_rates(random, classes):
 
 
 def clusters(random, rows, inputs, rates):
-    """Like a network's features: a few clouds a class, stretched along some directions, with longer tails than normal."""
+    """Like a network's features: a few clouds a class, stretched along some directions, with long tails."""
     classes, clouds = len(rates), random.choice([1, 1, 3])
     y, rank = random.choice(classes, rows, p=rates), min(inputs, max(classes, 8))
     centres = random.normal(size=(classes, clouds, rank)) * random.uniform(1, 3.5 + np.log(classes)) / np.sqrt(2 * rank)
@@ -76,10 +76,10 @@ def case_of(name, x, y, rows, hidden=600, **settings):
 def generated(seed):
     random = np.random.default_rng(seed)
     kind = (clusters, regions)[seed % 2]
-    classes = random.choice([2, 2, 3, 5, 10, 30, 100] if kind is clusters else [2, 2, 2, 3, 5, 10])
+    classes = random.choice([2, 2, 3, 5, 10, 30, 60, 150] if kind is clusters else [2, 2, 2, 3, 5, 10])
     inputs = random.choice([4, 16, 64, 256] if kind is clusters else [2, 4, 8, 16, 40])
     rates = class_rates(random, classes)
-    rows = int(min(10 ** random.uniform(0.7, 2.7) / rates.min(), 20_000))
+    rows = int(min(10 ** random.uniform(0.4, 2.7) / rates.min(), 20_000))
     x, y = kind(random, rows + 15_000, max(inputs, classes // 2), rates)
     return case_of(kind.__name__, x, y, rows, random.choice([100, 600]), direct=random.random() < 0.3)
 

@@ -4,4 +4,4 @@ set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 setup dev
 cd "$root"
-exec python -m pytest "$@"
+OMP_NUM_THREADS=1 exec python -m pytest --numprocesses 2 --dist worksteal "$@"

@@ -16,7 +16,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 DEVICE = torch.device("meta")
-WAITS = {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "equal", "_linalg_check_errors", "_linalg_eigh"}
+WAITS = {
+    "_local_scalar_dense",
+    "item",
+    "is_nonzero",
+    "nonzero",
+    "masked_select",
+    "_unique2",
+    "equal",
+    "_linalg_check_errors",
+    "_linalg_eigh",
+}
 MAY_MIX = {"copy_", "index", "index_put_", "_index_put_impl_"}
 counts = Counter()  # operators, waits, uploads, and bytes_down; other threads' go under "beside"
 

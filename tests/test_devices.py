@@ -105,8 +105,8 @@ def test_features_reach_the_head_without_the_disk_if_they_fit(train, monkeypatch
     with simulated.device() as counts, monkeypatch.context() as patch:
         patch.setattr(Stored, "__getitem__", None)
         held = train(*settings, *simulated.OVERRIDES)
-    calibration, features = 4096 * 50 * 4, 20_000 * 50 * 4
-    assert counts["bytes_down"] < calibration + features / 10
+    features = 20_000 * 50 * 4
+    assert counts["bytes_down"] < features / 10
     assert counts["bytes_down beside"] == (features if cache == "true" else 0)
     with simulated.device(room=0):
         spilled = train(*settings, *simulated.OVERRIDES, f"cache_dir={tmp_path / 'other'}")
@@ -115,3 +115,19 @@ def test_features_reach_the_head_without_the_disk_if_they_fit(train, monkeypatch
     )
     for other in others:
         np.testing.assert_allclose(other, first, atol=1e-4)
+
+
+@pytest.mark.parametrize(("task", "waits"), [("classification", 1), ("multilabel", 1), ("regression", 2)])
+def test_targets_and_calibration_stay_on_the_device(task, waits):
+    x, y = blobs(3000, 200)
+    y = {"classification": y, "multilabel": np.eye(3)[y], "regression": x[:, 0]}[task]
+    with simulated.device() as counts:
+        rows, targets = (torch.tensor(array).to(ON_DEVICE) for array in (x, y))
+        head = OSELM(30, task=task, direct=False).calibrate(rows)
+        assert counts["bytes_down"] < 100
+        stream(head, rows[:1000], targets[:1000], 500)
+        counts.clear()
+        head.partial_fit(rows[1000:], targets[1000:])
+        assert (counts["waits"], counts["bytes_down"], counts["uploads"]) == (waits, 0, 0)
+        head.cpu()
+    assert_batch(head, x, y)

@@ -30,7 +30,7 @@ def test_the_contract(solver, chunk, precision, cuda_matmul):
 
 def test_one_synchronisation_a_chunk():
     x, y = torch.tensor(X, device="cuda"), torch.tensor(Y, device="cuda")
-    head = OSELM(200).calibrate(x).partial_fit(x, y)
+    head = OSELM(200).calibrate(x).partial_fit(x, y).partial_fit(x[:1], y[:1])
     with warnings.catch_warnings(record=True, action="always") as caught:
         torch.cuda.set_sync_debug_mode("warn")
         try:

@@ -78,7 +78,7 @@ class Regressor(Classifier):
     def start(self):
         from elmhead.sklearn import OSELMRegressor
 
-        self.estimator = OSELMRegressor(self.work.hidden, ridge=RIDGE)
+        self.estimator = OSELMRegressor(self.work.hidden, ridge=RIDGE, direct=False)  # the peers have no links
 
     def read(self, x):
         return self.estimator.predict(x)

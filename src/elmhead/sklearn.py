@@ -1,7 +1,5 @@
 """scikit-learn estimators: thin covers over `OSELM`, which they keep as `head_`."""
 
-from copy import copy
-from functools import cache
 from numbers import Integral
 from typing import Any, Self
 
@@ -14,11 +12,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from elmhead.head import OSELM
 
 FLOATS = (np.float64, np.float32)
-
-
-@cache
-def _names(kind: Any) -> list[str]:
-    return list(kind._get_param_names())
 
 
 class _Estimator(BaseEstimator):
@@ -59,17 +52,17 @@ class _Estimator(BaseEstimator):
         head = self._new_head() if first else self.head_
         applied = getattr(self, "_applied", parameters)
         if not first and applied != parameters:
-            head.configure(**{name: value for name, value in parameters.items() if value != applied[name]})
+            head.configure(**{name: value for name, value in self.get_params().items() if value != applied[name]})
             self._applied = parameters
         self.head_, self._applied = head.partial_fit(*self._rows(X, y, first), sample_weight), parameters
         return self
 
     def _parameters(self) -> dict[str, Any]:
         """As `get_params`, which costs more than learning a row."""
-        return {
-            name: copy(getattr(self, name)) if name == "class_weight" else getattr(self, name)
-            for name in _names(type(self))
-        }
+        parameters = {name: value for name, value in vars(self).items() if name[0] != "_" and name[-1] != "_"}
+        if isinstance(weights := parameters.get("class_weight"), dict):
+            parameters["class_weight"] = dict(weights)
+        return parameters
 
     def _check_classes(self, y: Any) -> None:
         """Given every class, refuse a `class_weight` that seems to misspell one, by scikit-learn's rule."""

@@ -13,6 +13,8 @@ from elmhead.head import learner
 def rows(inputs, count=6000):
     random = np.random.default_rng(0)
     x = random.normal(size=(count, inputs)).astype(np.float32)
+    if inputs == 16:  # as ill-conditioned as two inputs
+        x = np.tile(x[:, :2], 8)
     return x, np.sin(x[:, 0].astype(float)) + x[:, 1]
 
 
@@ -22,7 +24,7 @@ def has_rounded(head):
 
 @pytest.mark.parametrize("kept_bytes", [0, learner.KEPT_BYTES])
 @pytest.mark.parametrize(("chunk", "read"), [(6000, False), (700, False), (20, True)])
-@pytest.mark.parametrize(("inputs", "rounds"), [(2, False), (100, True)])
+@pytest.mark.parametrize(("inputs", "rounds"), [(2, False), (16, False), (100, True)])
 def test_only_a_well_conditioned_problem_is_rounded(inputs, rounds, chunk, read, kept_bytes, monkeypatch):
     monkeypatch.setattr(learner, "KEPT_BYTES", kept_bytes)
     x, y = rows(inputs)
@@ -32,7 +34,7 @@ def test_only_a_well_conditioned_problem_is_rounded(inputs, rounds, chunk, read,
 
 
 def test_a_head_that_is_saved_before_any_read_is_checked_first():
-    x, y = rows(2)
+    x, y = rows(16)
     head = pickle.loads(pickle.dumps(OSELM(150, ridge=1e-3, task="regression").partial_fit(x, y)))
     assert_batch(head, x, y, tolerance=1e-4)
     assert head.ridge_ == 1e-3

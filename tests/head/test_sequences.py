@@ -36,7 +36,7 @@ class Calls(RuleBasedStateMachine):
         task=st.sampled_from(["classification", "multilabel", "regression"]),
         dtype=st.sampled_from([np.float32, np.float64]),
         hidden=st.sampled_from([5, 40, 120]),
-        inputs=st.sampled_from([2, 6, 40]),
+        inputs=st.sampled_from([2, 6, 16, 40]),
         ridge=st.sampled_from(["auto", "auto", 0.1, 10.0]),
         solver=st.sampled_from(["auto", "auto", "gram", "recursive"]),
         kept_bytes=st.sampled_from([0, learner.KEPT_BYTES]),
@@ -139,4 +139,6 @@ class Calls(RuleBasedStateMachine):
 
 
 TestCalls = Calls.TestCase
-TestCalls.settings = settings(settings.get_profile("seeded"), max_examples=100, stateful_step_count=12, phases=[Phase.generate])  # shrinking takes minutes
+TestCalls.settings = settings(
+    settings.get_profile("seeded"), max_examples=100, stateful_step_count=12, phases=[Phase.generate]
+)  # shrinking takes minutes

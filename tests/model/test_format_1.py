@@ -39,3 +39,11 @@ def test_a_head_that_still_holds_its_first_rows():
     np.testing.assert_allclose(
         head.partial_fit(x[100:], y[100:]).predict_proba(inputs), then["answers_after_update"], atol=1e-8
     )
+
+
+def test_a_value_that_would_ruin_an_old_layer_is_refused():
+    model, then = load(FILES / "table.safetensors"), json.loads((FILES / "table.json").read_text())
+    features = model.features(then["inputs"])
+    features[1, 0] = 99999
+    with pytest.raises(ValueError, match="99999 in row 1, column 0"):
+        model.head.partial_fit(features, then["labels"])

@@ -5,6 +5,7 @@ import json
 import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from reference import balanced_scores, blobs
@@ -171,3 +172,25 @@ def test_a_sweep_frees_a_backbone_before_it_builds_the_next(train, monkeypatch, 
 def test_gradients_are_clipped_in_mixed_precision_too(train):
     run = train("backbone=mlp", "trainer.precision=bf16-mixed", "trainer.max_epochs=10", "+trainer.gradient_clip_val=1")
     assert run["backbone/val_accuracy"] > 0.5
+
+
+@pytest.mark.parametrize("backbone", ["none", "mlp"])
+def test_a_stray_value_in_a_table_does_no_harm_in_training_or_later(train, tmp_path, backbone):
+    x = np.random.default_rng(0).normal(size=(900, 2))
+    table = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": 2 * x[:, 0] + x[:, 1]})
+    strays = table[:600].copy()
+    strays.loc[[5, 6, 7], "a"] = 1e12
+    strays.to_csv(tmp_path / "t.csv", index=False)
+    settings = ("data=table", f"data.path={tmp_path / 't.csv'}", "data.target=y", "data.val_fraction=0")
+    model = elmhead.load(train(*settings, f"backbone={backbone}", "trainer.max_epochs=10")["model"])
+    for _ in range(2):
+        assert np.median(np.abs(model.predict(table[600:]) - table.y[600:])) < 0.1
+        model.update(strays[5:6].assign(b=-1e9))
+
+
+def test_an_update_names_the_column_whose_scale_is_stale(train, shell, tmp_path):
+    table = pd.DataFrame({"town": np.resize(["a", "b"], 900), "day": np.arange(900), "y": np.sin(np.arange(900))})
+    table[:100].to_csv(tmp_path / "old.csv", index=False)
+    table[100:].to_csv(tmp_path / "new.csv", index=False)
+    model = train("data=table", f"data.path={tmp_path / 'old.csv'}", "data.target=y", "elm.hidden=20")["model"]
+    assert shell("elmhead", "update", model, "new.csv").stderr.count("Warning: The values of column 'day'") == 1

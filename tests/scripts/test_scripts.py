@@ -79,6 +79,16 @@ def test_accuracy_without_the_peers(script, capsys, monkeypatch, tmp_path):
     assert classes > 80 and line < 0.3
 
 
+def test_fitting_the_probabilities_lowers_their_loss(script):
+    probabilities = script("probabilities")
+    cases = [probabilities.generated(seed) for seed in (1, 3)]
+    before, after = (
+        sum(probabilities.measures(case, constants)[0] for case in cases)
+        for constants in (probabilities.CONSTANTS, probabilities.fitted(cases, 3))
+    )
+    assert after < before
+
+
 def test_the_critique(script, monkeypatch, tmp_path):
     critique = script("critique")
     monkeypatch.setattr(critique, "DRAWS", 1)

@@ -1,6 +1,6 @@
 """The OS-ELM head. It knows nothing of networks, data files or Lightning. To read it, start at `learner.py`."""
 
-from elmhead.head.learner import StaleScaleWarning
+from elmhead.head.drift import StaleScaleWarning
 from elmhead.head.oselm import OSELM
 
 __all__ = ["OSELM", "StaleScaleWarning"]

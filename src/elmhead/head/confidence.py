@@ -28,10 +28,9 @@ class Constants(NamedTuple):
     power_by_inputs: float
     power_by_error: float
     anchor: float
-    anchor_by_skill: float
 
 
-CONSTANTS = Constants(0.5, 0.5, 0.3, 1.0, 0.1, 0.2, -0.3, 0.5, 1.0)
+CONSTANTS = Constants(0.58, 0.78, -0.23, 1.72, 0.03, 0.17, -0.18, 0.36)
 
 
 class Curves(NamedTuple):
@@ -63,13 +62,12 @@ class Link:
         cls, found: Estimate, inputs: int, independent: bool, sharpening: float, constants: Constants = CONSTANTS
     ) -> "Link":
         c, classes, inflation = constants, 2 if independent else len(found.means), min(found.inflation(), 1e30)
-        each_error = np.minimum(found.residual * inflation / np.maximum(found.variance, 1e-300), 1)
-        error = torch.as_tensor(
-            each_error if independent else min(found.unexplained(True) * inflation, 1), device="cpu"
-        )
-        skill = (
-            torch.from_numpy(1 - each_error) + 1e-3
-        )  # the share of each class's variance that new rows' scores explain
+        # Errors on new rows, as shares of the variance: of each class, and of the contest that it is in.
+        own_error = torch.from_numpy(np.minimum(found.residual * inflation / np.maximum(found.variance, 1e-300), 1))
+        error = own_error if independent else own_error.new_tensor(min(found.unexplained(True) * inflation, 1))
+        # Among classes of one size, differences in error are mostly noise. A rarer class has a reason to differ.
+        trust = torch.from_numpy(1 - (classes * found.means).clip(0, 1))
+        skill = 1.001 - (trust * own_error + (1 - trust) * error)  # the share that is explained, and never 0
         power = c.power * classes**c.power_by_classes * min(inputs, 32) ** c.power_by_inputs
         power = sharpening * power * (error + 0.02) ** c.power_by_error
 
@@ -77,7 +75,7 @@ class Link:
             rate = torch.from_numpy(rates.clip(1e-12, 1))
             knee = c.knee * rate**c.knee_by_rate * skill**c.knee_by_skill
             # The score that says nothing, and so gives the class's rate. Without skill, that is the rate itself.
-            anchor = rate + c.anchor * skill**c.anchor_by_skill * (0.5 - rate)
+            anchor = rate + c.anchor * skill * (0.5 - rate)
             return Curves(knee, power, rate.log() - Curves(knee, power, torch.zeros_like(rate))(anchor))
 
         return cls(curves(found.means), curves(1 - found.means) if independent else None)

@@ -21,6 +21,8 @@ CELLS = 1024  # to a spread: a backbone's rounding differs from batch to batch, 
 SCRAMBLE = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
 
 MOST_NEAR_COPIES = 24  # of one row; a larger group is taken for a cluster
+CHANCE = 0.2  # this share of the rows may look like near copies without being so
+LEAST_JUMP = 1.3  # the next neighbour is at least this many times as far as the copies
 ASKED_ROWS = 256  # whose neighbours are looked at
 DIRECTIONS = 16  # neighbours are searched along this many
 
@@ -102,13 +104,13 @@ def _keys(layer: HiddenLayer, chunk: Chunk, classes: np.ndarray) -> np.ndarray:
 def most_searched(layer: HiddenLayer) -> int:
     """The most rows among which near copies are looked for. Wide rows cost more, so they stop sooner."""
     distinct = ROWS_A_NODE * layer.width
-    return min(max(2**22 // layer.inputs, 4 * distinct), MOST_NEAR_COPIES * distinct)
+    return min(max(2**21 // layer.inputs, 3 * distinct), MOST_NEAR_COPIES * distinct)
 
 
 def near_copies(layer: HiddenLayer, chunk: Chunk) -> float | None:
     """How many of these rows add nothing, as they are nearly copies of others. None if they are too many to search.
 
-    A row's near copies are its nearest neighbours of the same class, if the next one is twice as far away as they are,
+    A row's near copies are its nearest neighbours of the same class, if the next one is far beyond them,
     and they are within one spread of it in every input and target. A group of them counts as one row.
     """
     if chunk.rows > most_searched(layer):
@@ -131,15 +133,28 @@ def near_copies(layer: HiddenLayer, chunk: Chunk) -> float | None:
     points = torch.cat([points, targets], 1)
 
     asked = torch.arange(0, len(rows), -(len(rows) // -ASKED_ROWS), device=layer.device)
-    nearest = torch.cdist(points[asked], points).topk(min(MOST_NEAR_COPIES + 2, len(rows)), largest=False)
+    most = min(MOST_NEAR_COPIES, len(rows) // 8 + 1)  # further neighbours would reach the data's edge
+    nearest = torch.cdist(points[asked], points).topk(most + 2, largest=False)
     distances, neighbours = nearest.values[:, 1:], nearest.indices[:, 1:]  # the first is the row itself
-    jumps = torch.where(distances[:, 1:] < apart / 2, distances[:, 1:] / distances[:, :-1].clamp(min=1e-3), 0)
-    jump, last = jumps.max(1)
+    ratios = torch.where(distances[:, 1:] < apart / 2, distances[:, 1:] / distances[:, :-1].clamp(min=1e-3), torch.nan)
+    jump, last = _surprise(ratios).max(1)
     outermost = neighbours.gather(1, last[:, None])[:, 0]
     differences = torch.cat([values[rows[asked]] - values[rows[outermost]], targets[asked] - targets[outermost]], 1)
-    group_size = torch.where((jump >= 2) & (differences.abs().amax(1) < 1), last + 2, 1)
+    group_size = torch.where((jump > 1) & (differences.abs().amax(1) < 1), last + 2, 1)
     share = 1 - float((1 / group_size).mean())
-    return chunk.rows * share if share > 0.2 else 0.0  # chance alone makes some rows close
+    return chunk.rows * share if share > CHANCE else 0.0
+
+
+def _surprise(ratios: Tensor) -> Tensor:
+    """For (rows, K) ratios of each neighbour's distance to the one before: over 1 where that is a jump.
+
+    Among rows that are spread at random, k times the logarithm of the k-th ratio is exponentially distributed, with one
+    mean for all k. A jump is what that gives to at most CHANCE of the rows, at any k, and is at least LEAST_JUMP.
+    """
+    k = torch.arange(1, ratios.shape[1] + 1, device=ratios.device)
+    mean = (k * ratios.log()).nanmedian() / math.log(2)
+    by_chance = mean * (k * (k + 1) / CHANCE).log() / k  # 1 / (k (k + 1)) adds up to 1
+    return (ratios.log() / by_chance.clamp(min=math.log(LEAST_JUMP))).nan_to_num(0)
 
 
 def _one_of_each(points: Tensor) -> Tensor:

@@ -112,7 +112,8 @@ def _from_format_1(tensors: Tensors, old: dict[str, Any], settings: Settings) ->
     growth, rows = counters["growth"], counters["rows"]  # its sums were stored multiplied by `growth`
     for name in ("gram", "cross", "totals", "squares"):
         tensors["sums." + name] = tensors["sums." + name] / growth
-    tensors["sums.rounding"], tensors["sums.profile"] = torch.zeros(()), torch.full((), float(rows))
+    tensors["sums.rounding"] = tensors["sums.residue"] = torch.zeros(())
+    tensors["sums.profile"] = torch.full((), float(rows))
     if old["task"] == "regression":  # it counted the targets that differ from the first
         tensors["sums.support"] = torch.full((), float(rows))
     mass, ridge = counters["mass"] / growth, readout["ridge"] and readout["ridge"] / growth

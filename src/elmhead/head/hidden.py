@@ -87,6 +87,11 @@ class HiddenLayer:
         return len(self.links) > 0
 
     @cached_property
+    def is_narrow(self) -> bool:
+        """On so few inputs the nodes are too alike for float32, and float64 costs little."""
+        return self.inputs < 16
+
+    @cached_property
     def device(self) -> torch.device:
         return self.weight.device
 
@@ -98,7 +103,7 @@ class HiddenLayer:
         return min(max(GPU_BLOCK_VALUES // max(self.width, self.inputs), CPU_BLOCK), GPU_BLOCK)
 
     def __call__(self, x: Tensor) -> Tensor:
-        """(D, M) inputs to (D, 1 + width) rows of A, in the inputs' precision."""
+        """(D, M) inputs to (D, 1 + width) rows of A, in the inputs' precision, or float64 if they are narrow."""
         if x.dtype is torch.float32 and float32_is_degraded(x):
             x = x.double()
         activation = self.activation
@@ -106,6 +111,7 @@ class HiddenLayer:
             z = self.scale.to(x.dtype)(x)  # copies, as autograd cannot keep tensors that were made in inference mode
             a = F.linear(z, *self._operands(x.dtype))
         else:
+            x = x.double() if self.is_narrow else x
             scale, linear = self._casts.get(x.dtype) or self._cast(x.dtype)
             z = scale(x)
             a, activation = linear(z), "" if linear.relu else activation

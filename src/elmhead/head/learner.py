@@ -1,9 +1,11 @@
 """The one owner of a head's state. It takes checked rows only, and its methods run in inference mode.
 
-A row is copied into a buffer, where it waits. Waiting rows go through the hidden layer and into the sums together, when a
-block is full or someone asks for `sums`. A read asks for the `solution`, which catches up with the new rows.
+A row is copied into a buffer, where it waits. Waiting rows go through the hidden layer and into the sums together, when
+a block is full or someone asks for `sums`. A read asks for the `solution`, which catches up with the new rows. Any
+other change goes through `_replace`, which is the only place that discards a solution.
 
-Any other change goes through `_replace`, which is the only place that discards a solution.
+The first rows stay in the buffer, up to a budget. While it holds them all, the sums can be made again: with a better
+scale, in float64, or without some rows.
 """
 
 import warnings
@@ -15,6 +17,7 @@ import torch
 from torch import Tensor
 
 from elmhead.devices import upload
+from elmhead.head import drift, rounding
 from elmhead.head.copies import near_copies
 from elmhead.head.hidden import HiddenLayer, float32_is_degraded
 from elmhead.head.inputs import to_host
@@ -22,11 +25,10 @@ from elmhead.head.rows import Buffer, Chunk, buffer_of
 from elmhead.head.selection import Estimate, choose_ridge
 from elmhead.head.settings import Settings
 from elmhead.head.solution import FEWEST_PENDING, Solution, Stored
-from elmhead.head.solvers import Factor, Problem, score_errors, solve
+from elmhead.head.solvers import Factor, Problem, solve
 from elmhead.head.sums import Sums
 from elmhead.head.targets import Targets, safe_sizes
 from elmhead.interrupts import uninterrupted
-from elmhead.kernels.products import product_rounding
 from elmhead.kernels.small import product
 
 KEPT_BYTES = 2**24  # a head keeps its first rows in memory, up to this much or the size of its sums
@@ -34,12 +36,6 @@ WARM_UP = 512  # a bare stream calibrates again at each power of two, up to this
 RECURSIVE_STEP = 1024  # the most rows that solver="recursive" gives Eq. 10 at once
 SHARED_PASS = 8  # so few new rows and rows to score go through the hidden layer together
 RECHOOSE = 0.25  # an automatic ridge is chosen again once this share of the rows is new
-CONTRACT = 1e-4  # how far float32 may move the scores
-MARGIN = 4  # float32 products are used only where they would stay this many times within that
-
-
-class StaleScaleWarning(UserWarning):
-    """The inputs have moved far from those that a head was calibrated on, and it cannot calibrate again."""
 
 
 class Choice(NamedTuple):
@@ -57,7 +53,7 @@ class Facts:
     warming_up: bool = False  # a bare stream of under WARM_UP rows
     warned: bool = False  # of a stale scale
     sharpening: float = 1.0  # of probabilities, fitted on held-out rows
-    from_format_1: bool = False  # its ridge and probabilities follow the rules of that format
+    from_format_1: bool = False  # its probabilities follow the formula of that format
     format_1_weights: list[tuple[object, float]] | None = None  # balancing weights that are part of its sums
 
 
@@ -74,7 +70,7 @@ class Learner:
         self._projected = Buffer()  # the first waiting rows, as Eq. 10 saw them: with A in place of the inputs
         self._near = (0.0, 0)  # the near copies in the buffer, and its rows when they were counted
         self._safe_sizes: Tensor | None = None  # no regression target under these is a stray
-        self._in_float32 = layer.farthest is None  # no value so far has needed float64
+        self._in_float32 = layer.farthest is None and not layer.is_narrow  # no value so far has needed float64
         self._may_round: bool | None = None  # whether float32 products suit the problem; None until a solve shows it
         self._factored = 0  # the rows at the last factor
 
@@ -83,7 +79,7 @@ class Learner:
         cls, settings: Settings, x: Tensor, weight: np.ndarray | None, earlier: HiddenLayer | None
     ) -> "Learner":
         layer = HiddenLayer.calibrated(settings, x, weight, earlier)
-        return cls(settings, layer, Facts(next_review=_review_after(len(x), layer)))
+        return cls(settings, layer, Facts(next_review=drift.review_after(len(x), layer.inputs)))
 
     @classmethod
     def warming_up(cls, settings: Settings, first: Chunk) -> "Learner":
@@ -142,7 +138,7 @@ class Learner:
     def flush(self) -> None:
         """Add the waiting rows to the sums."""
         if waiting := self.rows - self._sums.rows:
-            # While the rows are kept, a product that proves too coarse can be made again.
+            # While the rows are kept, a product that proves too coarse can be made again. Few rows seldom pass.
             hopeful = self._may_round is None and self.holds_all and waiting >= 2 * self.layer.width
             rows, done = self._buffer.since(self._buffer.rows - waiting), self._projected.rows
             if done:
@@ -167,8 +163,11 @@ class Learner:
             sums.copies, self.rows = copies, self.rows + new * chunk.rows
         if 16 * (sums.rows - sums.profiled) >= sums.rows:
             sums.take_profile(self.layer, chunk.x)
-            if self.facts.next_review is None and not self.facts.warned:
-                self._warn_if_stale()
+            if self.facts.next_review is None and not self.facts.warned and settings.scale:
+                message = drift.complaint(self.layer, sums.profile, sums.profiled)
+                self.facts.warned = message is not None
+                if message:
+                    warnings.warn(message, drift.StaleScaleWarning, stacklevel=2)
 
     @property
     def sums(self) -> Sums:
@@ -225,9 +224,9 @@ class Learner:
 
     def estimate(self) -> Estimate:
         """As of the last factor, which is never more than RECHOOSE of the rows behind."""
-        self.solution()
-        if self.settings.ridge != "auto":  # an automatic ridge has seen to both
-            is_behind = self.choice is not None and self.rows >= self.choice.due
+        solution = self.solution()
+        if self.settings.ridge != "auto":  # choosing a ridge sees to both
+            is_behind = solution.pending and self.choice and self.rows >= self.choice.due
             if self._count_near_copies() or is_behind:
                 self._replace(self.sums)
         return self.solution().estimate
@@ -273,16 +272,16 @@ class Learner:
         room = self._solution.factor.lower if isinstance(self._solution, Solution) else None
         self._solution = None
         factor = self._solve(room)
-        if self._in_float32 or self._sums.rounding.any():
-            error, error_if_all_rounded = self._rounding_errors(factor)
-            self._may_round = MARGIN * error_if_all_rounded <= CONTRACT
-            if MARGIN * error > CONTRACT and self.holds_all:
+        if self._in_float32 or self._sums.is_inexact():
+            parts = self.layer, self.targets.task == "regression"
+            errors = rounding.errors_of(factor, self._sums, *parts)
+            self._may_round = errors.if_all_rounded <= rounding.ALLOWED
+            if errors.made > rounding.ALLOWED and self.holds_all:
                 self._may_round = False
                 self._start_again(self.layer)
-                factor, error = self._solve(factor.lower), 0
-            while error > CONTRACT:  # the rows are gone, so only a higher ridge can hold the contract
-                factor = solve(factor.problem, max(10**0.5 * factor.ridge, 1e-12), factor.lower)
-                error = self._rounding_errors(factor)[0]
+                factor = self._solve(factor.lower)
+            elif errors.made > rounding.ALLOWED:
+                factor = rounding.within_contract(factor, self._sums, *parts)
         rounds = self._in_float32 and self._may_round and not float32_is_degraded(factor.lower)
         self._solution = Solution(factor, self.rows, bool(rounds))
         self._factored = self.rows
@@ -295,28 +294,17 @@ class Learner:
             return solve(self.problem(), faded if isinstance(settings.ridge, str) else settings.ridge, room)
         if isinstance(settings.ridge, str):
             self._count_near_copies()
-            links = 0 if self.facts.from_format_1 else len(self.layer.links)
+            links = len(self.layer.links) if self.layer.link_gain > 1 else 0
             factor = choose_ridge(self.problem(), self.targets.task != "regression", links, faded, room)
         else:
             factor = solve(self.problem(), settings.ridge, room)
         self.choice = Choice(factor.ridge, self.rows, self.rows + RECHOOSE * sums.evidence)
         return factor
 
-    def _rounding_errors(self, factor: Factor) -> list[float]:
-        """How far float32 has moved the scores, and how far it would have if it had made every product."""
-        sums, device = self._sums, self.layer.device
-        if_all_rounded = sums.gram.diagonal().abs() * product_rounding(self.layer.block, device)
-        errors = torch.stack([sums.rounding.sqrt(), if_all_rounded])
-        if self.targets.task == "regression":
-            sizes = (sums.squares / sums.mass).clamp(min=1e-300).sqrt()
-        else:
-            sizes = torch.ones_like(sums.squares)
-        return score_errors(factor, self.layer.made_up, errors, sizes)
-
     # Changes other than new rows
 
     def _replace(self, sums: Sums, choose_afresh: bool = False) -> None:
-        """Take changed sums. The next read starts from them, and on request with a ridge that owes nothing to the last."""
+        """Take changed sums, from which the next read starts. `choose_afresh` also forgets the last ridge."""
         self._sums, self._solution, self._projected = sums, None, Buffer()
         if choose_afresh:
             self.choice, self._near, self._safe_sizes = None, (0.0, 0), None
@@ -419,11 +407,8 @@ class Learner:
         other._keeping = other._in_float32 = False
         other.retarget(self.targets)
         other._append(chunk)
-        sums = other.sums
-        sums.shift(self.sums.offset)
-        if chunk.x.dtype is torch.float32:  # a row's activations differ in their last bits from chunk to chunk
-            sums.rounding = (2 * torch.finfo(torch.float32).eps * sums.gram.diagonal()).square() / chunk.rows
-        return sums
+        rounding.note_subtraction(other.sums, chunk.x.dtype is torch.float32 and not self.layer.is_narrow)
+        return other.sums
 
     # The kept rows, and the scale
 
@@ -446,9 +431,10 @@ class Learner:
 
     def lasting_sums(self) -> Sums:
         """The sums, made fit to outlive the kept rows. They share their tensors with this head's."""
-        if self.sums.rounding.any() and self.holds_all:
+        if self.sums.is_inexact() and self.holds_all:
             self.solution()  # which makes them again if they are too coarse
-        self._count_near_copies()
+        if self._count_near_copies():
+            self._replace(self._sums)
         return replace(self._sums, near=self._sums.near + self._near[0])
 
     def release(self) -> None:
@@ -473,24 +459,10 @@ class Learner:
             count, power = facts.next_review, _power_of_two(self.rows)
             is_due = facts.warming_up and power >= count
             sample = kept.take(slice(power if is_due else count))
-            if is_due or self.layer.scale.has_drifted(sample.x):
+            if is_due or drift.has_drifted(self.layer.scale, sample.x):
                 self._start_again(HiddenLayer.calibrated(self.settings, sample.x, sample.weight, self.layer))
-            facts.next_review = _review_after(sample.rows, self.layer)
+            facts.next_review = drift.review_after(sample.rows, self.layer.inputs)
             facts.warming_up &= sample.rows < WARM_UP
-
-    def _warn_if_stale(self) -> None:
-        sums = self._sums
-        if not self.settings.scale or sums.profiled < 32:
-            return
-        if (column := self.layer.scale.stale_column(sums.profile / sums.profiled)) is not None:
-            self.facts.warned = True
-            warnings.warn(
-                f"The values of {self.layer.column(column)} have moved far from those that this head was calibrated "
-                "on, and it cannot calibrate again. It goes on learning, less well. To mend that, calibrate a new head "
-                "on rows that span the whole range.",
-                StaleScaleWarning,
-                stacklevel=2,
-            )
 
     def _count_near_copies(self) -> bool:
         """Count them again if RECHOOSE of the kept rows are new. Returns whether the count changed."""
@@ -504,7 +476,8 @@ class Learner:
         if self._safe_sizes is not None and bool((chunk.t.abs() <= self._safe_sizes).all()):
             return
         sums = self.sums if self.rows else Sums.empty(self.layer, chunk.t.shape[1])
-        sizes = safe_sizes(*to_host(chunk.t, sums.squares_about_zero(), sums.support))
+        unweighted = sums.squares_about_zero() * (sums.evidence / sums.mass if self.rows else 0)
+        sizes = safe_sizes(*to_host(chunk.t, unweighted, sums.support))
         self._safe_sizes = upload(sizes, self.layer.device)
         largest = np.maximum(sizes, to_host(chunk.t.abs().amax(0))[0])
         self._in_float32 &= bool(((largest == 0) | ((largest > 1e-15) & (largest < 1e15))).all())
@@ -513,9 +486,3 @@ class Learner:
 def _power_of_two(rows: int) -> int:
     """The last one that `rows` has reached, up to WARM_UP."""
     return min(1 << rows.bit_length() - 1, WARM_UP)
-
-
-def _review_after(rows: int, layer: HiddenLayer) -> int:
-    """Eight reviews as the rows double, or two for wide inputs, where they cost more and one column matters less."""
-    step = max((1 << rows.bit_length() - 1) // (8 if layer.inputs <= 128 else 2), 1)
-    return (rows // step + 1) * step

@@ -24,8 +24,8 @@ class OSELM(HeadModule):
     """An online sequential extreme learning machine: random, fixed hidden nodes and a least-squares readout.
 
     The nodes turn inputs into activations H. After any sequence of chunks, the readout minimises
-    `|H coef' + intercept - T|^2 + ridge |coef|^2` over all rows seen, where T holds the targets, one-hot for classes. So
-    the head equals scikit-learn's `Ridge(alpha=head.ridge_)` fitted in float64 on `head.activations(x)`.
+    `|H coef' + intercept - T|^2 + ridge |coef|^2` over all rows seen, where T holds the targets, one-hot for classes.
+    So the head equals scikit-learn's `Ridge(alpha=head.ridge_)` fitted in float64 on `head.activations(x)`.
 
     Everywhere, `x` is (rows, features): a tensor, an array or a DataFrame. `y` is (rows,) labels or numbers, or
     (rows, outputs) for several labels or numbers a row. `sample_weight` is (rows,), and a row of weight 0 is left out.
@@ -82,7 +82,10 @@ class OSELM(HeadModule):
         old = self._learner if self.rows_seen else None
         kept = old.kept() if old and old.facts.warming_up else None
         if old and not kept:
-            raise ValueError("This head has learned rows that it no longer holds; calibrate a new head instead.")
+            raise ValueError(
+                "Only a stream of under 512 rows can be calibrated again, as any other head's file no longer holds its "
+                "rows. Calibrate a new head instead."
+            )
         sample = self._features(x, old).detach()
         if not len(sample):
             raise ValueError("Calibration needs at least one row.")
@@ -216,7 +219,7 @@ class OSELM(HeadModule):
 
     @reads
     def predict(self, x: Any) -> Any:
-        """(rows,) labels, a 0/1 matrix or numbers: a tensor for a tensor (unless the labels are text), else an array."""
+        """Labels, a 0/1 matrix or numbers, shaped as `y` was: a tensor for a tensor, but an array for text labels."""
         scores, task = self.forward(x), self.task
         if task != "classification":
             return _like(x, scores if task == "regression" else (scores > 0.5).long())

@@ -63,39 +63,10 @@ class Scale:
         z = (x - self.mean.to(x.dtype)).mul_(self.gain.to(x.dtype)).clamp_(-ORDINARY, ORDINARY)
         return torch.stack([z.mean(0), z.abs_().mean(0), z.sign_().mean(0)]).double()
 
-    def has_drifted(self, x: Tensor) -> bool:
-        """Whether the rows `x` show that the calibration rows misled about any column."""
-        if self.usual is None:
-            return False
-        found = self.profile(sampled(x, 512))
-        usual_size, (*_, moving) = self.usual[1], found
-        allowed = max(0.3, 4 / math.sqrt(len(x))) * usual_size.clamp(min=1)  # chance stays within 4 standard errors
-        has_shifted = ((found - self.usual)[:2].abs() > allowed).any(0)
-        has_woken = (usual_size == 0) & (moving > 0.02)
-        return bool((has_shifted | has_woken).any())
 
-    def stale_column(self, found: Tensor) -> int | None:
-        """A column whose scale is far from suiting rows with the profile `found`, if that matters."""
-        _, size, moving = found
-        usual_size = torch.ones_like(size) if self.usual is None else self.usual[1]
-        has_grown = size > usual_size + 1
-        is_flattened = (usual_size == 0) & (moving > 0.1) & (size < 0.1 * moving)
-        stale = has_grown | is_flattened
-        matters = 256 * int(stale.sum()) >= len(stale)  # one of a wide network's features does not
-        return int(torch.where(stale, size, -1).argmax()) if matters else None
-
-
-def sample_rows(rows: int, most: int = SAMPLE_ROWS) -> np.ndarray:
-    """The numbers of up to `most` of `rows` rows, the same each time."""
-    return np.arange(rows) if rows <= most else np.random.default_rng(0).choice(rows, most, replace=False)
-
-
-def sampled(x: Tensor, most: int) -> Tensor:
-    """Up to `most` rows, spread evenly by the golden ratio, which keeps step with no period in the data."""
-    if len(x) <= most:
-        return x
-    places = np.arange(most) * (math.sqrt(5) - 1) / 2 % 1 * len(x)
-    return x.index_select(0, upload(places.astype(np.int64), x.device))
+def sample_rows(rows: int) -> np.ndarray:
+    """The numbers of the rows that calibration looks at, the same each time."""
+    return np.arange(rows) if rows <= SAMPLE_ROWS else np.random.default_rng(0).permutation(rows)[:SAMPLE_ROWS]
 
 
 def variety(x: Tensor) -> float:

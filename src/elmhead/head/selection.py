@@ -67,7 +67,7 @@ def _probes(nodes: int, count: int, device: torch.device) -> Tensor:
 
 
 def _caution(freedom: float, links: int) -> float:
-    """Further degrees of freedom to charge. Direct links are plain ridge, and pay only for the noise in the estimate."""
+    """Further degrees of freedom to charge. Strong links are plain ridge, and pay only for the estimate's noise."""
     return min(CAUTION * freedom, CAUTION * max(freedom - links, 0) + math.sqrt(freedom / PROBES * 2))
 
 
@@ -75,7 +75,7 @@ def choose_ridge(problem: Problem, pooled: bool, links: int, near: float | None,
     """Walk downhill in cross-validated error over the ridges 10^(k/2), from `near` if given.
 
     Each step is one Cholesky factor, which is far cheaper than an eigendecomposition. Outputs are `pooled` if they
-    share a unit, so that their errors add. H has `links` direct links. `room` is memory, as in `solve`.
+    share a unit, so that their errors add. H has `links` strong direct links. `room` is memory, as in `solve`.
     """
     nodes = len(problem.gram) - 1
     trace = max(float(problem.gram.diagonal()[1:].sum()), 1e-12 * problem.mass)
@@ -116,7 +116,8 @@ def choose_ridge(problem: Problem, pooled: bool, links: int, near: float | None,
             if best != start:
                 break
     # No class of one row can be predicted when that row is left out, so GCV would settle for the classes' shares.
-    while pooled and best > lowest and freedoms[best] < min(0.7 * np.count_nonzero(problem.squares), nodes / 2):
+    least_freedom = min(0.7 * min(np.count_nonzero(problem.squares), problem.evidence), nodes / 2)
+    while pooled and best > lowest and freedoms[best] < least_freedom:
         best -= 1
         error(best)
     return factor_at(best)

@@ -22,8 +22,8 @@ from elmhead.kernels.small import product, quickest
 
 FEWEST_PENDING = 4096  # a solution takes in this many rows, or four a column if that is more
 FOLDED_FROM = 96  # rows of V: subtracting fewer from P costs more in memory traffic than it saves
-# Rounding P's entries moves a'Pa by about the precision, times |a|^2, times P's mean diagonal entry. That product of two
-# is the steepness. These limits hold each row's error to a hundredth of the contract.
+# Rounding P's entries moves a'Pa by about the precision, times |a|^2, times P's mean diagonal entry. The last two make
+# the steepness. These limits hold each row's error to a hundredth of the contract.
 STEEPEST = {torch.float64: 1e8, torch.float32: 10.0}
 
 
@@ -37,7 +37,7 @@ class Stored:
 class Solution:
     """Beta for `rows` rows: those in a factor, and `pending` more by Eq. 10.
 
-    At first P is held as the factor, less V'V for the pending rows. Once that costs more than it saves, P is written out.
+    At first P is held as the factor, less V'V for the pending rows. When that gets costly, P is written out.
     """
 
     def __init__(self, factor: Factor, rows: int, may_round: bool) -> None:

@@ -78,11 +78,12 @@ def cholesky_in_place(matrix: Tensor, ridge: float, intercept: bool) -> bool:
     return int(info) == 0
 
 
-def score_errors(factor: Factor, a: Tensor, errors: Tensor, sizes: Tensor) -> list[float]:
+def score_errors(factor: Factor, a: Tensor, errors: Tensor, residue: Tensor, sizes: Tensor) -> list[float]:
     """How far rounding in A'A moves the scores of the rows `a` of A, as a share of the (C,) `sizes` of the targets.
 
     Each row e of the (cases, W) `errors` is one case: entry (i, j) of A'A is off by a random amount of the size
     sqrt(e[i] e[j]). Such a matrix E moves the score of a row a by a'PE beta, where P is the inverse of A'A + ridge.
+    In every case, the rows of A'T are also off, with the (W,) variances `residue`, as shares of the `sizes`.
     """
     whitened = factor.whiten(a.T)
     p_times_a = solve_triangular(factor.lower.T, whitened, upper=True)  # (W, rows)
@@ -91,4 +92,4 @@ def score_errors(factor: Factor, a: Tensor, errors: Tensor, sizes: Tensor) -> li
     # Entry (0, 0) is a count, and exact.
     variance = (errors[:, 1:] @ by_row[1:]) * (errors @ by_beta).amax(1)
     variance += errors[:, 0] * by_row[0] * (errors[:, 1:] @ by_beta[1:]).amax(1)
-    return variance.sqrt().tolist()
+    return (variance + residue[1:] @ by_row[1:]).sqrt().tolist()

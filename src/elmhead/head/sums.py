@@ -36,6 +36,7 @@ FIELDS = {
     "squares": Field("c", 1),
     "support": Field("c", 0),
     "rounding": Field("w", 2),
+    "residue": Field("w", 2),
     "profile": Field("3m", 0),
     "mass": Field("", 1),
     "rows": Field("", 0),
@@ -53,6 +54,7 @@ class Sums:
     squares: Tensor  # of each target
     support: Tensor  # the rows in which each target is not 0
     rounding: Tensor  # the variance of the error that float32 has left in each of gram's diagonal entries
+    residue: Tensor  # the variance of what forgotten float32 rows have left in each column's sums
     profile: Tensor  # of the inputs, added up over `profiled` rows; see `Scale.profile`
     mass: float  # the rows' total weight
     rows: int
@@ -119,7 +121,11 @@ class Sums:
     def absorb(self, other: "Sums", sign: int = 1) -> None:
         """Add, or subtract, sums with the same outputs and offset. Rounding errors add either way."""
         for name, field in FIELDS.items():
-            ours, theirs, factor = getattr(self, name), getattr(other, name), 1 if name == "rounding" else sign
+            ours, theirs, factor = (
+                getattr(self, name),
+                getattr(other, name),
+                1 if name in ("rounding", "residue") else sign,
+            )
             if field.axes:
                 ours.add_(theirs.to(ours.device), alpha=factor)
             else:
@@ -135,12 +141,16 @@ class Sums:
             raise ValueError("That is more rows, of a class or in all, than this head has learned.")
         # What is left after removing rows that were learned is still a Gram matrix, but for float32's rounding.
         slack = float(1e-5 * gone.gram.trace() + 1e-12 * self.gram.trace() + self.rounding.sqrt().sum())
+        slack += float((self.residue * self.gram.diagonal().abs()).sqrt().sum())
         left = self.gram - gone.gram
         left[0, 0] += slack
         if not cholesky_in_place(left, slack, intercept):
             raise ValueError("This head has not learned these rows (with these weights), so it cannot forget them.")
         if ((squares - squares_lost < 1e-14 * squares) & (support > lost) & (task == "regression")).any():
             raise ValueError("These rows' targets are so large that they rounded the others away; fit afresh.")
+
+    def is_inexact(self) -> bool:
+        return bool((self.rounding + self.residue).any())
 
     def clear_empty_outputs(self) -> None:
         """After a subtraction, an output that is 0 in every row has only rounding errors left."""
@@ -149,9 +159,8 @@ class Sums:
             tensor *= keep
 
     def squares_about_zero(self) -> Tensor:
-        """(C,) each target's sum of squares without the offset, as if the mean weight were 1."""
-        squares = self.squares + self.offset * (2 * self.totals + self.offset * self.mass)
-        return squares.clamp(min=0) * (self.evidence / self.mass if self.rows else 0)
+        """(C,) each target's sum of squares without the offset."""
+        return (self.squares + self.offset * (2 * self.totals + self.offset * self.mass)).clamp(min=0)
 
     def add_other_processes(self) -> None:
         """Every process of the torch.distributed group calls this, on sums with the same outputs and offset."""

@@ -111,8 +111,8 @@ class Targets:
 def safe_sizes(y: np.ndarray, squares: np.ndarray, support: np.ndarray) -> np.ndarray:
     """Refuse a stray among the (D, C) regression targets `y`, as least squares would follow that row alone.
 
-    Earlier rows have these (C,) sums of `squares`, and counts of values other than 0. Returns sizes under which no later
-    target is a stray.
+    Earlier rows have these (C,) sums of `squares`, and counts of values other than 0. Returns sizes under which no
+    later target is a stray.
     """
     new_squares = np.square(y)
     is_largest = np.arange(len(y))[:, None] == new_squares.argmax(0)

@@ -34,7 +34,7 @@ from elmhead.kernels.small import product
 KEPT_BYTES = 2**24  # a head keeps its first rows in memory, up to this much or the size of its sums
 WARM_UP = 512  # a bare stream calibrates again at each power of two, up to this many rows
 RECURSIVE_STEP = 1024  # the most rows that solver="recursive" gives Eq. 10 at once
-SHARED_PASS = 8  # so few new rows and rows to score go through the hidden layer together
+FEW_ROWS = 256  # so few scored rows are remembered, since a stream often predicts rows and then learns them
 RECHOOSE = 0.25  # an automatic ridge is chosen again once this share of the rows is new
 
 
@@ -68,6 +68,7 @@ class Learner:
         self._keeping = True  # rows stay in the buffer after they are added
         self._solution: Solution | Stored | None = None
         self._projected = Buffer()  # the first waiting rows, as Eq. 10 saw them: with A in place of the inputs
+        self._scored: tuple[Tensor, Tensor] | None = None  # the rows of the last read, and their A
         self._near = (0.0, 0)  # the near copies in the buffer, and its rows when they were counted
         self._safe_sizes: Tensor | None = None  # no regression target under these is a stray
         self._in_float32 = layer.farthest is None and not layer.is_narrow  # no value so far has needed float64
@@ -179,23 +180,16 @@ class Learner:
 
     def scores(self, x: Tensor) -> Tensor:
         """(rows, C) float64, less the sums' offset."""
-        a = None
-        if not self.is_solved and x.shape[0] + self.rows - self._solved_rows <= SHARED_PASS and not x.requires_grad:
-            with torch.inference_mode():
-                if (a := self._recurse(x)) is None:
-                    self._factorise()
-        beta = self.solution().beta
+        beta, a = self.solution().beta, self.layer(x)
         if x.requires_grad:  # autograd cannot keep a tensor that was made in inference mode
-            beta = beta.clone()
-        return product(self.layer(x) if a is None else a, beta)
-
-    @property
-    def _solved_rows(self) -> int:
-        return -1 if self._solution is None else self._solution.rows
+            return product(a, beta.clone())
+        if x.is_cpu and x.shape[0] <= FEW_ROWS:
+            self._scored = x.clone(), a
+        return product(a, beta)
 
     @property
     def is_solved(self) -> bool:
-        return self._solved_rows == self.rows
+        return self._solution is not None and self._solution.rows == self.rows
 
     @property
     def offset(self) -> Tensor:
@@ -205,7 +199,7 @@ class Learner:
     def solution(self) -> Solution | Stored:
         if not self.is_solved:
             with torch.inference_mode():
-                if self._recurse(None) is None:
+                if not self._recurse():
                     self._factorise()
         assert self._solution is not None
         return self._solution
@@ -236,36 +230,36 @@ class Learner:
         distinct_share = 1 - (sums.near + self._near[0]) / sums.rows
         return sums.problem(self.settings.intercept, self.settings.balanced, distinct_share)
 
-    def _recurse(self, x: Tensor | None) -> Tensor | None:
-        """Bring the solution up to date by Eq. 10, with `x`'s rows of A as the result. None if it cannot."""
+    def _recurse(self) -> bool:
+        """Bring the solution up to date by Eq. 10, if that is exact and the cheaper way."""
         settings, solution = self.settings, self._solution
         if not isinstance(solution, Solution) or settings.solver == "gram" or self.choice is None:
-            return None
+            return False
         missing = self.rows - solution.rows
         if solution.rows < self._sums.rows or (self.rows >= self.choice.due and settings.ridge == "auto"):
-            return None
+            return False
         # Eq. 10 adds rows to a problem; it cannot reweigh the old ones against the ridge or against each other.
         if settings.balanced or (settings.forgetting < 1 and settings.ridge != "auto"):
-            return None
+            return False
         if settings.solver == "auto" and not solution.is_cheaper_than_a_factor(missing):
-            return None
+            return False
         chunk = self._buffer.since(self._buffer.rows - missing)
 
         weight, t = chunk.weight, chunk.targets(len(self.targets.known))
         if settings.forgetting < 1:  # new rows get heavier, which is the same as old ones getting lighter
             weight = chunk.weights() / settings.forgetting ** (solution.pending + np.arange(1.0, missing + 1))
         root = None if weight is None else upload(np.sqrt(weight)[:, None], t.device)
-        a = self.layer(chunk.x if x is None else torch.cat([chunk.x, x]))
+        x, a = self._scored or (None, None)
+        if x is None or a is None or x.dtype is not chunk.x.dtype or not torch.equal(x, chunk.x):
+            a = self.layer(chunk.x)
         if solution.may_round and a.dtype is torch.float64 and (not self._in_float32 or float32_is_degraded(a)):
-            return None
-        new, asked = a.split_with_sizes([missing, a.shape[0] - missing])
+            return False
         self._solution = None  # if this is interrupted, the next read starts from the sums
-        is_done = solution.learn(new, t - self.offset if self.targets.task == "regression" else t, root)
+        is_done = solution.learn(a, t - self.offset if self.targets.task == "regression" else t, root)
         self._solution = solution
-        if not is_done:
-            return None
-        self._projected.append(Chunk(new, chunk.t), FEWEST_PENDING)
-        return asked
+        if is_done:
+            self._projected.append(Chunk(a, chunk.t), FEWEST_PENDING)
+        return is_done
 
     def _factorise(self) -> Solution:
         """Solve from the sums, and see to it that float32 has not moved the scores beyond the contract."""
@@ -306,6 +300,7 @@ class Learner:
     def _replace(self, sums: Sums, choose_afresh: bool = False) -> None:
         """Take changed sums, from which the next read starts. `choose_afresh` also forgets the last ridge."""
         self._sums, self._solution, self._projected = sums, None, Buffer()
+        self._scored = None
         if choose_afresh:
             self.choice, self._near, self._safe_sizes = None, (0.0, 0), None
 

@@ -12,8 +12,8 @@ from elmhead.head.solvers import Factor, score_errors, solve
 from elmhead.head.sums import Sums
 from elmhead.kernels.products import product_rounding
 
-# The contract allows 1e-4. The estimate is of the usual error, and the worst row's can be five times as large.
-ALLOWED = 1e-4 / 5
+# The contract allows 1e-4. The estimate is of the usual error, and the worst row's can be three times as large.
+ALLOWED = 3e-5
 
 
 class Errors(NamedTuple):

@@ -1,5 +1,6 @@
 """Checked rows, and the buffer in which a head keeps them."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ class Chunk(NamedTuple):
         """T, (D, outputs) float64: one-hot for classes."""
         if self.t.ndim == 2:
             return self.t
-        return (self.t.unsqueeze(1) == torch.arange(outputs, device=self.t.device)).double()
+        return (self.t.unsqueeze(1) == _numbers(outputs, self.t.device)).double()
 
     def rearranged(self, places: np.ndarray, outputs: int) -> "Chunk":
         """The rows once class j has become class `places[j]`, or once there are `outputs` labels."""
@@ -108,6 +109,11 @@ def buffer_of(chunk: Chunk) -> Buffer:
     buffer = Buffer()
     buffer.append(chunk, chunk.rows)
     return buffer
+
+
+@lru_cache(maxsize=4)
+def _numbers(count: int, device: torch.device) -> Tensor:
+    return torch.arange(count, device=device)
 
 
 def _empty(like: Tensor, rows: int, dtype: torch.dtype) -> Tensor:

@@ -116,7 +116,7 @@ def choose_ridge(problem: Problem, pooled: bool, links: int, near: float | None,
             if best != start:
                 break
     # No class of one row can be predicted when that row is left out, so GCV would settle for the classes' shares.
-    least_freedom = min(0.7 * min(np.count_nonzero(problem.squares), problem.evidence), nodes / 2)
+    least_freedom = min(0.7 * min(float(np.count_nonzero(problem.squares)), problem.evidence), nodes / 2)
     while pooled and best > lowest and freedoms[best] < least_freedom:
         best -= 1
         error(best)

@@ -23,8 +23,8 @@ from elmhead.kernels.small import product, quickest
 FEWEST_PENDING = 4096  # a solution takes in this many rows, or four a column if that is more
 FOLDED_FROM = 96  # rows of V: subtracting fewer from P costs more in memory traffic than it saves
 # Rounding P's entries moves a'Pa by about the precision, times |a|^2, times P's mean diagonal entry. The last two make
-# the steepness. These limits hold each row's error to a hundredth of the contract.
-STEEPEST = {torch.float64: 1e8, torch.float32: 10.0}
+# the steepness. These limits hold each row's error far below the contract.
+STEEPEST = {torch.float64: 1e8, torch.float32: 100.0}
 
 
 class Stored:

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
+from elmhead.devices import upload
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -88,7 +90,8 @@ def score_errors(factor: Factor, a: Tensor, errors: Tensor, residue: Tensor, siz
     whitened = factor.whiten(a.T)
     p_times_a = solve_triangular(factor.lower.T, whitened, upper=True)  # (W, rows)
     by_row, by_beta = p_times_a.square().mean(1), (factor.beta / sizes).square()
-    by_beta[0] += 1  # A'T is rounded too, as if the intercept had the size of the targets
+    mean_squares = upload(factor.problem.squares / factor.problem.mass, a.device)
+    by_beta[0] += mean_squares / sizes**2  # A'T is rounded too, as if the intercept had the size of the targets
     # Entry (0, 0) is a count, and exact.
     variance = (errors[:, 1:] @ by_row[1:]) * (errors @ by_beta).amax(1)
     variance += errors[:, 0] * by_row[0] * (errors[:, 1:] @ by_beta[1:]).amax(1)

@@ -88,6 +88,14 @@ def from_tensors(tensors: Tensors, device: torch.device) -> tuple[Settings, Lear
         solution = Stored(torch.empty_like(sums.cross).copy_(stored["beta"]), readout["ridge"], found, sums.rows)
     learner.restore(targets, sums, kept, solution)
     learner.choice = Choice(*facts["choice"]) if facts["choice"] else None
+    if (growth := facts.get("growth", 1)) != 1 and settings.ridge == "auto" and solution is None:
+        # Format 1 would have chosen its ridge now, among steps that depend on the sums' scale.
+        sums.multiply(growth)
+        learner.choice = learner.choice and learner.choice._replace(ridge=learner.choice.ridge * growth)
+        ridge = learner.ridge() / growth
+        sums.multiply(1 / growth)
+        learner.restore(targets, sums, kept)
+        learner.choice = learner.choice and learner.choice._replace(ridge=ridge)
     return settings, learner
 
 
@@ -136,5 +144,6 @@ def _from_format_1(tensors: Tensors, old: dict[str, Any], settings: Settings) ->
         "targets": {name: old[name] for name in ("task", "classes", "flat")},
         "choice": None if ridge is None else (ridge, rows, rows + readout["due"] - counters["turnover"]),
         "learner": asdict(facts),
+        "growth": growth,
         "readout": readout | {"ridge": ridge},
     }

@@ -1,5 +1,7 @@
 """A confusion matrix as a picture."""
 
+from functools import lru_cache
+
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -13,7 +15,14 @@ def confusion(truth: np.ndarray, predicted: np.ndarray, split: str) -> np.ndarra
     count = len(classes)
     if count > MAX_CLASSES:
         return None
-    matrix = np.bincount(index[: len(truth)] * count + index[len(truth) :], minlength=count**2).reshape(count, count)
+    counts = np.bincount(index[: len(truth)] * count + index[len(truth) :], minlength=count**2)
+    return _drawn(tuple(counts.tolist()), tuple(classes.tolist()), split)
+
+
+@lru_cache(maxsize=16)  # a sweep's jobs often make the same mistakes, and drawing takes as long as their head
+def _drawn(counts: tuple[int, ...], classes: tuple[object, ...], split: str) -> np.ndarray:
+    count = len(classes)
+    matrix = np.reshape(counts, (count, count))
     share = matrix / np.maximum(matrix.sum(1, keepdims=True), 1)
     figure = Figure(figsize=(6.4, 6.4))
     axes = figure.add_axes((0.2, 0.19, 0.76, 0.76), xlabel="predicted", ylabel="true", title=f"Head, {split} rows")

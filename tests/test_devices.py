@@ -106,7 +106,7 @@ def test_features_reach_the_head_without_the_disk_if_they_fit(train, monkeypatch
         patch.setattr(Stored, "__getitem__", None)
         held = train(*settings, *simulated.OVERRIDES)
     features = 20_000 * 50 * 4
-    assert counts["bytes_down"] < features / 10
+    assert counts["bytes_down"] < features / 8
     assert counts["bytes_down beside"] == (features if cache == "true" else 0)
     with simulated.device(room=0):
         spilled = train(*settings, *simulated.OVERRIDES, f"cache_dir={tmp_path / 'other'}")

@@ -140,7 +140,7 @@ def test_a_file_holds_rows_only_while_a_bare_stream_warms_up():
 
 
 @pytest.mark.parametrize("copies", [2, 3, 10])
-@pytest.mark.parametrize("way", ["fit", "stream", "saved", "merged"])
+@pytest.mark.parametrize("way", ["fit", "stream", "saved", "saved between", "merged"])
 def test_near_copies_fool_neither_the_ridge_nor_the_intervals(copies, way):
     x, y = load_diabetes(return_X_y=True)
     random, rows = np.random.default_rng(0), np.tile(np.arange(300), copies)
@@ -148,6 +148,10 @@ def test_near_copies_fool_neither_the_ridge_nor_the_intervals(copies, way):
     head = regressor(600).fit(near, t) if way != "stream" else stream(regressor(600), near, t, 64)
     if way == "saved":
         head = reloaded(head).partial_fit(x[300:301], y[300:301]).choose_ridge()
+    if way == "saved between":
+        head = regressor(600).fit(near[:300], t[:300])
+        for part in np.split(np.arange(300, len(t)), copies - 1):
+            head = reloaded(head).partial_fit(near[part], t[part]).choose_ridge()
     if way == "merged":
         head = head.spawn().fit(near[:300], t[:300]).merge(head.spawn().fit(near[300:], t[300:]))
     lower, upper = head.predict_interval(x[301:])

@@ -63,7 +63,8 @@ class Link:
     ) -> "Link":
         c, classes, inflation = constants, 2 if independent else len(found.means), min(found.inflation(), 1e30)
         # Errors on new rows, as shares of the variance: of each class, and of the contest that it is in.
-        own_error = torch.from_numpy(np.minimum(found.residual * inflation / np.maximum(found.variance, 1e-300), 1))
+        variance = np.maximum(found.variance, 1e-200)
+        own_error = torch.from_numpy(np.minimum(found.residual * inflation / variance, 1))
         error = own_error if independent else own_error.new_tensor(min(found.unexplained(True) * inflation, 1))
         # Among classes of one size, differences in error are mostly noise. A rarer class has a reason to differ.
         trust = torch.from_numpy(1 - (classes * found.means).clip(0, 1))

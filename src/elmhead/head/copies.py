@@ -20,6 +20,9 @@ ROWS_A_NODE = 4
 CELLS = 1024  # to a spread: a backbone's rounding differs from batch to batch, and stays within one
 SCRAMBLE = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
 
+COARSE_CELL, COARSE_DIRECTIONS = 0.3, 12  # in spreads, along this many directions
+STAY_IN_CELL = 0.4  # the share of near copies that stay in that cell, if they are 0.03 spreads away
+
 MOST_NEAR_COPIES = 24  # of one row; a larger group is taken for a cluster
 CHANCE = 0.2  # this share of the rows may look like near copies without being so
 LEAST_JUMP = 1.3  # the next neighbour is at least this many times as far as the copies
@@ -33,72 +36,104 @@ class Copies:
 
     limit: int
     variety: float
-    counts: np.ndarray | None  # (distinct rows, 2): key and count. None once there are more than `limit`
+    counts: np.ndarray | None  # (distinct rows, 3): key, count and coarse key. None once there are more than `limit`
+    last_cells: np.ndarray | None = None  # the coarse keys that it held then
 
     @classmethod
     def empty(cls, layer: HiddenLayer) -> "Copies":
-        return cls(ROWS_A_NODE * (layer.width + 1), layer.variety, np.zeros((0, 2), np.int64))
+        return cls(ROWS_A_NODE * (layer.width + 1), layer.variety, np.zeros((0, 3), np.int64))
 
     def counting(self, layer: HiddenLayer, chunk: Chunk, classes: np.ndarray) -> "Copies":
         """The counts with these rows too."""
         copies, start = self, 0
         while copies.counts is not None and start < chunk.rows:
             stop = start + max(self.limit - len(copies.counts) + 1, 512)  # no more than it may take to pass the limit
-            keys = _keys(layer, chunk.take(slice(start, stop)), classes)
-            copies, start = copies._with(np.column_stack([keys, np.ones_like(keys)])), stop
+            keys, coarse = _keys(layer, chunk.take(slice(start, stop)), classes)
+            copies, start = copies._with(np.column_stack([keys, np.ones_like(keys), coarse])), stop
         return copies
 
     def joined(self, other: "Copies") -> "Copies":
         return self._with(other.counts)
 
     def without(self, other: "Copies") -> "Copies":
-        return self if other.counts is None else self._with(other.counts * [1, -1])
+        return self if other.counts is None else self._with(other.counts * [1, -1, 1])
 
     def _with(self, more: np.ndarray | None) -> "Copies":
         if self.counts is None or more is None:
             return replace(self, counts=None)
         both = np.concatenate([self.counts, more])
-        keys, places = np.unique(both[:, 0], return_inverse=True)
-        counts = np.column_stack([keys, np.bincount(places, both[:, 1]).astype(np.int64)])
+        keys, first, places = np.unique(both[:, 0], return_index=True, return_inverse=True)
+        counts = np.column_stack([keys, np.bincount(places, both[:, 1]).astype(np.int64), both[first, 2]])
         counts = counts[counts[:, 1] > 0]
-        return replace(self, counts=counts if len(counts) <= self.limit else None)
+        if len(counts) > self.limit:
+            return replace(self, counts=None, last_cells=np.unique(counts[:, 2])[: self.limit])
+        return replace(self, counts=counts)
 
     def distinct(self) -> float:
         """The number of distinct rows, or infinity if every row counts."""
         if self.counts is None or (self.counts[:, 1] == 1).all():
             return math.inf
-        (keys, times), distinct = self.counts.T, len(self.counts)
+        (keys, times, _), distinct = self.counts.T, len(self.counts)
         # Repeats are observations of their own when new rows will repeat them too. There are three signs of that.
         inputs_have_few_values = 4 * distinct > self.variety
         an_input_has_several_targets = distinct > 1.25 * len(np.unique(keys >> 32))
         is_a_small_population = distinct <= 100 and np.median(times) > min(times.min() + 4, 15)
         return math.inf if inputs_have_few_values or an_input_has_several_targets or is_a_small_population else distinct
 
-    def table(self) -> Tensor:
-        """(limit, 2), so that a file's size does not depend on its rows. All zeros past the limit."""
-        table = np.zeros((self.limit, 2), np.int64)
+    def share_near(self, layer: HiddenLayer, chunk: Chunk, classes: np.ndarray, had_near_copies: bool) -> float:
+        """The share of new rows that are near copies of the counted ones, of which only the keys are left.
+
+        It shows as more of them falling into a counted row's coarse cell than the counted rows did among themselves.
+        """
+        known_keys, _, known_cells = self.table(had_near_copies).numpy().T
+        cells, rows_a_cell = np.unique(known_cells[known_cells != 0], return_counts=True)
+        if not len(cells):
+            return 0.0
+        keys, coarse = _keys(layer, chunk.take(slice(None, None, chunk.rows // self.limit + 1)), classes)
+        by_chance = 0 if had_near_copies else 1 - np.count_nonzero(rows_a_cell == 1) / rows_a_cell.sum()
+        is_near = np.isin(coarse, cells) & ~np.isin(keys, known_keys)
+        share = min((is_near.mean() - by_chance) / STAY_IN_CELL, 1)
+        return float(share) if share > CHANCE > by_chance else 0.0
+
+    def table(self, has_near_copies: bool) -> Tensor:
+        """(limit, 3), so that a file's size does not depend on its rows.
+
+        Past the limit it is all zeros, except that rows with near copies, of which more may come, leave their cells.
+        """
+        table = np.zeros((self.limit, 3), np.int64)
         if self.counts is not None:
             table[: len(self.counts)] = self.counts
+        elif has_near_copies and self.last_cells is not None:
+            table[: len(self.last_cells), 2] = self.last_cells
         return torch.from_numpy(table)
 
     def restored(self, table: Tensor | None) -> "Copies":
-        return self._with(table.numpy(force=True) if table is not None and table[:, 1].any() else None)
+        rows = np.zeros((0, 3), np.int64) if table is None else table.numpy(force=True)
+        rows = np.pad(rows, ((0, 0), (0, 3 - rows.shape[1])))  # format 1 has no coarse keys
+        if rows[:, 1].any():
+            return self._with(rows)
+        return replace(self, counts=None, last_cells=rows[: self.limit, 2].copy())
 
 
 def _directions(inputs: int, count: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((inputs, count)) / math.sqrt(inputs)
 
 
-def _keys(layer: HiddenLayer, chunk: Chunk, classes: np.ndarray) -> np.ndarray:
-    """A hash of each row's cell in the upper 32 bits, and of its target in the lower."""
-    directions = upload(CELLS * _directions(layer.inputs, len(SCRAMBLE)), layer.device) * layer.scale.gain[:, None]
+def _keys(layer: HiddenLayer, chunk: Chunk, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A hash of each row's cell in the upper 32 bits and of its target in the lower; and one of its coarse cell."""
+    fine = CELLS * _directions(layer.inputs, len(SCRAMBLE))
+    coarse = _directions(layer.inputs, COARSE_DIRECTIONS) / COARSE_CELL
+    directions = upload(np.hstack([fine, coarse]), layer.device) * layer.scale.gain[:, None]
     places, t = to_host(chunk.x.double() @ directions, chunk.t)
-    cells = (np.fmod(np.rint(places), 2.0**62).astype(np.int64).view(np.uint64) @ SCRAMBLE).view(np.int64) >> 32
+    cells = np.fmod(np.rint(places), 2.0**62).astype(np.int64).view(np.uint64)
+    fine_keys = (cells[:, : len(SCRAMBLE)] @ SCRAMBLE).view(np.int64) >> 32
+    coarse_keys = (cells[:, len(SCRAMBLE) :] @ SCRAMBLE[:1].repeat(COARSE_DIRECTIONS).cumprod()).view(np.int64)
     if t.ndim == 1:
         targets = np.array([zlib.crc32(ascii(label).encode()) for label in classes.tolist()])[t]
+        coarse_keys ^= targets
     else:
         targets = np.array([zlib.crc32(row.tobytes()) for row in t])
-    return cells << 32 | targets
+    return fine_keys << 32 | targets, coarse_keys
 
 
 def most_searched(layer: HiddenLayer) -> int:

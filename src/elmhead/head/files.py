@@ -35,7 +35,7 @@ def to_tensors(settings: Settings, learner: Learner | None, with_rows: bool = Fa
         sums, layer, targets = learner.sums if kept else learner.lasting_sums(), learner.layer, learner.targets
         lower_triangle = torch.cat([row[: i + 1] for i, row in enumerate(sums.gram)])
         stored = {name: tensor.clone() for name, tensor in sums.tensors().items() if name != "gram"}
-        tensors = prefixed("sums.", stored | {"gram": lower_triangle, "copies": sums.copies.table()})
+        tensors = prefixed("sums.", stored | {"gram": lower_triangle, "copies": sums.copies.table(sums.near > 0)})
         tensors |= prefixed("layer.", layer.tensors())
         classes = None if targets.classes is None else [targets.classes.tolist(), targets.classes.dtype.str]
         facts |= {

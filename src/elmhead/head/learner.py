@@ -18,7 +18,7 @@ from torch import Tensor
 
 from elmhead.devices import upload
 from elmhead.head import drift, rounding
-from elmhead.head.copies import near_copies
+from elmhead.head.copies import Copies, near_copies
 from elmhead.head.hidden import HiddenLayer, float32_is_degraded
 from elmhead.head.inputs import to_host
 from elmhead.head.rows import Buffer, Chunk, buffer_of
@@ -70,6 +70,7 @@ class Learner:
         self._projected = Buffer()  # the first waiting rows, as Eq. 10 saw them: with A in place of the inputs
         self._scored: tuple[Tensor, Tensor] | None = None  # the rows of the last read, and their A
         self._near = (0.0, 0)  # the near copies in the buffer, and its rows when they were counted
+        self._earlier: Copies | None = None  # the keys of the rows that a file held
         self._safe_sizes: Tensor | None = None  # no regression target under these is a stray
         self._in_float32 = layer.farthest is None and not layer.is_narrow  # no value so far has needed float64
         self._may_round: bool | None = None  # whether float32 products suit the problem; None until a solve shows it
@@ -347,6 +348,7 @@ class Learner:
             self._buffer = buffer_of(kept)
             self._in_float32 &= kept.x.dtype is torch.float32
         elif self.rows:
+            self._earlier = sums.copies
             self.fix_layer()
 
     def absorb(self, sums: Sums, kept: Chunk | None) -> None:
@@ -463,7 +465,11 @@ class Learner:
         """Count them again if RECHOOSE of the kept rows are new. Returns whether the count changed."""
         before, counted = self._near
         if self._keeping and self._buffer.rows > (1 + RECHOOSE) * counted:
-            found = near_copies(self.layer, self._buffer.since(0))
+            rows = self._buffer.since(0)
+            found = near_copies(self.layer, rows)
+            if found is not None and self._earlier:
+                of_earlier = self._earlier.share_near(self.layer, rows, self.targets.known, self._sums.near > 0)
+                found += of_earlier * (rows.rows - found)
             self._near = (before if found is None else found, self._buffer.rows)
         return self._near[0] != before
 

@@ -1,7 +1,7 @@
 """Fit the constants of the head's probabilities on generated problems, and check them on real ones.
 
 The constants minimise the test rows' log-loss, and the distance of each class's mean probability from its rate. CSV
-files, whose last column is the class, are only checked. It takes a few minutes.
+files, whose last column is the class, are only checked. It starts from the present constants, and takes a few minutes.
 """
 
 import argparse

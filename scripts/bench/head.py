@@ -33,10 +33,10 @@ class Work(NamedTuple):
         return f"{self.rows:,} rows, D={self.chunk}{', reads' * self.reads}{sizes}"
 
     def floor(self, rates):
-        """Projection, one triangle of H'H, H'T and one factor; with reads, the cheaper of a factor or a solve each."""
+        """Projection, one triangle of H'H and H'T in float32, and a factor; with reads, a factor or a solve each."""
         size, each = self.hidden, min(self.hidden**3 / 3 / self.chunk, self.hidden**2) * self.reads
-        wide = self.rows * (size**2 + 2 * size * self.classes + each) + size**3 / 3
-        return 2 * self.rows * self.inputs * size / rates["float32"] + wide / rates["float64"]
+        products = self.rows * size * (2 * self.inputs + size + 2 * self.classes)
+        return products / rates["float32"] + (self.rows * each + size**3 / 3) / rates["float64"]
 
 
 TARGETS = [

@@ -115,7 +115,8 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
 @pytest.mark.parametrize("activation", ["tanh", "rbf", "gelu", "sine", "sigmoid", "relu"])
 def test_gradients_reach_the_inputs(activation):
     head = OSELM(10, activation, direct=True).partial_fit(torch.tensor(X, requires_grad=True), Y)
-    assert torch.autograd.gradcheck(head, torch.tensor(X[:3], requires_grad=True))
+    for read in (head, head.predict_proba):
+        assert torch.autograd.gradcheck(read, torch.tensor(X[:3], requires_grad=True))
 
 
 def test_learning_works_in_and_out_of_inference_mode():

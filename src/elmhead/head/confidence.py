@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -41,7 +42,8 @@ class Curves(NamedTuple):
     offset: Tensor
 
     def __call__(self, scores: Tensor) -> Tensor:
-        knee, power, offset = (tensor.to(scores) for tensor in self)
+        # Autograd cannot keep a tensor that was made in inference mode, so it gets copies.
+        knee, power, offset = (tensor.to(scores, copy=scores.requires_grad) for tensor in self)
         values = scores / knee
         return power * torch.where(values < -15, values, F.softplus(values.clamp(min=-15)).log()) + offset
 
@@ -104,12 +106,17 @@ class Link:
         return self.logits(scores).softmax(1) if self.absent is None else self.logits(scores).sigmoid()
 
 
-def best_sharpening(link_of: Callable[[float], Link], scores: Tensor, truth: Tensor) -> float:
+@lru_cache(maxsize=4)  # a stream reads many times between two estimates
+def link_of(found: Estimate, inputs: int, independent: bool, sharpening: float, from_format_1: bool) -> Link:
+    return (Link.of_format_1 if from_format_1 else Link.of)(found, inputs, independent, sharpening)
+
+
+def best_sharpening(link_at: Callable[[float], Link], scores: Tensor, truth: Tensor) -> float:
     """The factor on the power that is most probable given 0/1 `truth`. A prior keeps it near 1 on few rows."""
     scores, truth = scores.float(), truth.float()
 
     def cost(step: int) -> float:
-        link = link_of(FACTORS[step])
+        link = link_at(FACTORS[step])
         loss = F.cross_entropy if link.absent is None else F.binary_cross_entropy_with_logits
         return float(loss(link.logits(scores), truth, reduction="sum")) + 4 * math.log(FACTORS[step]) ** 2
 

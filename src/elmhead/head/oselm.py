@@ -242,8 +242,8 @@ class OSELM(HeadModule):
         learner = self._fitted()
         if self.task == "regression":
             raise ValueError("A regression head has no probabilities; see predict_interval.")
-        make = confidence.Link.of_format_1 if learner.facts.from_format_1 else confidence.Link.of
-        return make(learner.estimate(), learner.layer.inputs, self.task == "multilabel", sharpening)
+        found, is_old = learner.estimate(), learner.facts.from_format_1
+        return confidence.link_of(found, learner.layer.inputs, self.task == "multilabel", sharpening, is_old)
 
     @writes
     def tune_probabilities(self, x: Any, y: Any) -> Self:

@@ -19,7 +19,7 @@ SPARE_FACTOR_UNDER = 5000  # nodes; the search then keeps two factors, which spa
 SMALLEST = 1e-7  # the lowest automatic ridge, as a share of a node's mean sum of squares
 
 
-@dataclass
+@dataclass(eq=False)  # so that a cache can know one by its identity
 class Estimate:
     """How a solution is expected to do on new rows."""
 

@@ -91,7 +91,8 @@ class OSELM(HeadModule):
             raise ValueError("Calibration needs at least one row.")
         refuse_unusable(sample)
         learner = Learner.calibrated(self.settings, sample, None, old.layer if old else None)
-        learner.layer.names = old.layer.names if old else column_names(x)
+        if not old:  # an earlier layer hands its names on
+            learner.layer.names = column_names(x)
         if final:
             learner.facts = Facts(pinned=True)
         if old and kept:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from elmhead.kernels import Checked
-from elmhead.kernels.small import product
+from elmhead.kernels.small import FEW_ROWS, product
 
 WORTH_FROM = 2**19 if platform.machine() == "x86_64" else float("inf")  # multiply-adds
 _checked = Checked()
@@ -25,16 +25,14 @@ class Linear:
 
     def __call__(self, x: Tensor) -> Tensor:
         rows = x.shape[0]
-        if rows <= 2:
-            y = product(x, self._columns).add_(self.bias)
-            return y.relu_() if self.relu else y
-        if rows < self._fewest_rows or not self._suited:
+        if rows <= FEW_ROWS or rows < self._fewest_rows or not self._suited:
             return self._plain(x)
         case = self.weight.shape, self.relu, rows.bit_length()
         return _checked.run(case, lambda: [self._fast(x)], lambda: [self._plain(x)])[0]
 
     def _plain(self, x: Tensor) -> Tensor:
-        y = F.linear(x, self.weight, self.bias)
+        is_few = x.shape[0] <= FEW_ROWS
+        y = product(x, self._columns).add_(self.bias) if is_few else F.linear(x, self.weight, self.bias)
         return y.relu_() if self.relu else y
 
     def _fast(self, x: Tensor) -> Tensor:

@@ -74,7 +74,9 @@ class Lesson:
         self.features, labels, own = self._features_of(cut), self.dataset.labels, share(self.plan.learned)
         batches = ((x, labels[rows]) for x, rows in self.features.batches(own))
         self._resumed = time.perf_counter()
-        return Feed(batches, True, self.plan.task_ends, self._watch, self._stop_clock)
+        return Feed(
+            batches, is_shuffled=True, task_ends=self.plan.task_ends, watch=self._watch, finished=self._stop_clock
+        )
 
     def _watch(self, rows: int, head: OSELM) -> None:
         if rows in self.plan.watched and rows < self.plan.task_ends[-1]:

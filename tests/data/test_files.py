@@ -16,10 +16,10 @@ from PIL import Image
 from torchvision.datasets import CIFAR10
 
 from elmhead.data import archives
-from elmhead.data.dataset import split
 from elmhead.data.encoders import Images, Words
 from elmhead.data.readers import ArrayFile, Cifar, Folder, Imdb
 from elmhead.data.sources import Items, Zipped
+from elmhead.data.splits import split
 
 GREY = np.kron(np.array([[0, 80], [160, 240]], np.uint8), np.ones((16, 16), np.uint8))
 

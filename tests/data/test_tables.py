@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from elmhead.data import dates
 from elmhead.data.readers import TableFile
-from elmhead.data.tables import Table
+from elmhead.data.tables import dates
+from elmhead.data.tables.table import Table
 
 HEADER = ["size", "unit price", "colour", "code"]
 ROWS = [

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from elmhead.data import dates
-from elmhead.data.cells import count_numbers, is_missing
 from elmhead.data.encoders import Encoder
-from elmhead.data.tables import Batch, Table, key_of
+from elmhead.data.tables import dates
+from elmhead.data.tables.cells import count_numbers, is_missing
+from elmhead.data.tables.table import Batch, Table, key_of
 
 BATCH = 2**16
 MAX_CATEGORIES = 256  # rarer ones, like unseen ones, are all zeros

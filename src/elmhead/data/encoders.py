@@ -28,6 +28,10 @@ class Encoder:
     def __call__(self, batch: Any) -> np.ndarray:
         raise NotImplementedError
 
+    def reviewed(self, source: Any, learning: bool) -> "Encoder":
+        """The encoder for these new rows, which are to be learned or only predicted. It refuses unusable ones."""
+        return self
+
     def holds_lock(self, batch: Any) -> bool:
         """Whether rows like these are mostly Python's work, so that threads cannot share it."""
         return False
@@ -213,3 +217,6 @@ class Tokens(Encoder):
     def __call__(self, batch: Any) -> np.ndarray:
         encoded = self._engine.encode_batch([text_of(item) for item in batch])
         return _padded([one.ids or [0] for one in encoded], self.length)
+
+
+BY_NAME: dict[str, type[Encoder]] = {kind.__name__: kind for kind in (Arrays, Images, Words, Tokens)}

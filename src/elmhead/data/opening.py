@@ -9,25 +9,24 @@ import numpy as np
 from PIL import Image
 
 from elmhead.data import folders
-from elmhead.data.encoders import Arrays, Encoder, Images, Tokens, Words
+from elmhead.data.encoders import BY_NAME, Encoder
 from elmhead.data.labels import is_one_hot
 from elmhead.data.npz import npz_part
 from elmhead.data.sources import Items, Source
-
-TABLES = (".csv", ".tsv", ".tab", ".parquet", ".pq")
+from elmhead.data.tables import is_table
 
 
 def build_encoder(name: str, fields: dict[str, Any]) -> Encoder:
-    if name == "Columns":  # spares other models the import of Arrow
-        from elmhead.data.columns import Columns
+    if name in BY_NAME:
+        return BY_NAME[name](**fields)
+    from elmhead.data.tables import opening  # only now, which spares other models the import of Arrow
 
-        return Columns(**fields)
-    return {kind.__name__: kind for kind in (Arrays, Images, Words, Tokens)}[name](**fields)
+    return opening.build_encoder(name, fields)
 
 
-def open_inputs(inputs: Any, encoder: Encoder, columns: dict[str, str], decimal: str | None = None) -> Source:
+def open_inputs(inputs: Any, encoder: Encoder, columns: dict[str, Any], decimal: str | None = None) -> Source:
     kind, path = encoder.kind, _as_path(inputs, encoder)
-    if kind == "table" or (kind == "texts" and _is_table(path or inputs)):
+    if kind == "table" or (kind == "texts" and is_table(path or inputs)):
         return _table(path or inputs, encoder, columns, decimal)
     if path and path.suffix.lower() in (".npz", ".npy") and kind != "texts":
         if path.suffix.lower() == ".npy":
@@ -55,7 +54,7 @@ def open_inputs(inputs: Any, encoder: Encoder, columns: dict[str, str], decimal:
 
 
 def open_labelled(
-    inputs: Any, encoder: Encoder, columns: dict[str, str], task: str, decimal: str | None = None
+    inputs: Any, encoder: Encoder, columns: dict[str, Any], task: str, decimal: str | None = None
 ) -> tuple[Source, np.ndarray]:
     """Inputs that carry their labels: class folders, a table with the target column, or an .npz with x and y."""
     path = _as_path(inputs, encoder)
@@ -65,10 +64,10 @@ def open_labelled(
         rows, y = npz_part(path, ("", "_train"))
         return rows, y.argmax(1) if task == "classification" and is_one_hot(y) else y
     if "target" in columns:
-        from elmhead.data.columns import targets_of
+        from elmhead.data.tables.opening import labels_of
 
         source = _table(path or inputs, encoder, columns, decimal)
-        return source, targets_of(getattr(source, "table", source), columns["target"], task)  # type: ignore[arg-type]
+        return source, labels_of(source, columns, task)
     carrier = "an .npz file with x and y" if encoder.kind == "arrays" else "a folder with a subfolder for each class"
     raise ValueError(f"{path or 'This input'} carries no labels; give {carrier}.")
 
@@ -85,32 +84,13 @@ def _as_path(inputs: Any, encoder: Encoder) -> Path | None:
     return Path(inputs)
 
 
-def _is_table(inputs: Any) -> bool:
-    return (
-        inputs.suffix.lower() in TABLES
-        if isinstance(inputs, Path)
-        else hasattr(inputs, "columns") or type(inputs) is dict
-    )
-
-
 def _text(item: Any, row: int) -> str | Path:
     if not isinstance(item, str | Path):
         raise ValueError(f"This model takes texts, and row {row} is {item!r}.")
     return item
 
 
-def _table(inputs: Any, encoder: Encoder, columns: dict[str, str], decimal: str | None) -> Source:
-    from elmhead.data.columns import Columns, text_column
-    from elmhead.data.tables import Table, TextColumn
+def _table(inputs: Any, encoder: Encoder, columns: dict[str, Any], decimal: str | None) -> Source:
+    from elmhead.data.tables.opening import open_table
 
-    if not isinstance(encoder, Columns):
-        table = Table(inputs, decimal, [columns["text"]] if "text" in columns else [])
-        if not (text := columns.get("text") or text_column(table, table.columns)):
-            raise ValueError(f"{table.name} has no column of text.")
-        return TextColumn(table, text)
-    if isinstance(inputs, np.ndarray) or (isinstance(inputs, list) and inputs and not isinstance(inputs[0], dict)):
-        cells = np.asarray(inputs, dtype=None if isinstance(inputs, np.ndarray) else object)
-        if cells.shape[1:] != (len(encoder.names),):
-            raise ValueError(f"Each row must hold {', '.join(encoder.names)}; got shape {cells.shape}.")
-        inputs = dict(zip(encoder.names, cells.T, strict=True))
-    return Table(inputs, decimal, encoder.names)
+    return open_table(inputs, encoder, columns, decimal)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from elmhead.data import archives, folders
-from elmhead.data.dataset import Dataset, split
+from elmhead.data.dataset import Dataset
 from elmhead.data.labels import is_one_hot
 from elmhead.data.npz import npz_names, npz_part
 from elmhead.data.sources import Items, Source
+from elmhead.data.splits import split
 
 Parts = dict[str, tuple[Source, np.ndarray]]  # rows and labels under "train", and perhaps "val" and "test"
 
@@ -118,7 +119,7 @@ class Imdb(Reader):
 class TableFile(Reader):
     def read(self, seed: int, downloads: Path, takes: tuple[str, ...]) -> Dataset:
         from elmhead.data import columns
-        from elmhead.data.tables import Table, TextColumn
+        from elmhead.data.tables.table import Table, TextColumn
 
         paths = {"train": self._own_path()} | ({"test": self.test_path} if self.test_path else {})
         tables = {key: Table(path, self.decimal, [self.target] if self.target else []) for key, path in paths.items()}

@@ -17,7 +17,7 @@ from elmhead.backbones.base import Standardise
 from elmhead.backbones.custom import instance, source_of
 from elmhead.backbones.layers import Layers
 from elmhead.data.dataset import Dataset
-from elmhead.data.encoders import Encoder, Images, Tokens
+from elmhead.data.encoders import Encoder
 from elmhead.pipeline.cache import fingerprint
 from elmhead.pipeline.config import Config, Network, built
 
@@ -87,8 +87,7 @@ def prepare(config: Config, downloads: Path) -> Prepared:
     torch.manual_seed(config.seed)
     if kind.is_pretrained:
         backbone = kind.fetch(str(network.arguments["name"]), config.data.size)
-        steps, white = backbone.preprocessing, dataset.options.get("white", 255)
-        encoder: Encoder = Tokens(**steps) if dataset.kind == "texts" else Images(**steps, white=white)
+        encoder = dataset.fit_encoder(backbone.preprocessing)
     else:
         encoder = dataset.fit_encoder()
         outputs = len(dataset.classes) if dataset.task == "classification" else math.prod(dataset.labels.shape[1:])

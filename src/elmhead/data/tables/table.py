@@ -18,8 +18,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from elmhead.data.cells import Notation, as_text, is_number
 from elmhead.data.sources import Source, within
+from elmhead.data.tables.cells import Notation, as_text, is_number
 
 DELIMITERS = "\t;|,"  # the earlier wins a tie, as decimal commas can make any file look comma-separated
 TOTAL = r"^(grand |sub)?(totals?|sum)\s*:?$"

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
-from elmhead.data.cells import is_missing
-from elmhead.data.tables import Batch, Table
+from elmhead.data.tables.cells import is_missing
+from elmhead.data.tables.table import Batch, Table
 
 MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DAYS = (

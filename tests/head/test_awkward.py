@@ -1,5 +1,6 @@
 """Awkward data under default settings: stray values, time order, near copies, rare classes and wide inputs."""
 
+import pickle
 import warnings
 
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn.linear_model import RidgeCV
 from sklearn.metrics import r2_score
 
 from elmhead import OSELM
-from elmhead.head import StaleScaleWarning, learner
+from elmhead.head import StaleScaleWarning, kept
 
 pytestmark = pytest.mark.filterwarnings("error::elmhead.head.StaleScaleWarning")
 
@@ -24,8 +25,8 @@ def curve(rows, seed=0):
     return x, x[:, 0] + np.sin(2 * x[:, 1]) + x[:, 2] * x[:, 3] / 2 + random.normal(0, 0.2, rows)
 
 
-def regressor(hidden=150):
-    return OSELM(hidden, task="regression")
+def regressor(hidden=150, **settings):
+    return OSELM(hidden, task="regression", **settings)
 
 
 def error(head, x, y):
@@ -43,6 +44,7 @@ def test_h_is_the_written_out_formula():
     asked = np.vstack([x[:5], [1e4, 7, -1e6, 7]])
     z = (asked - x.mean(0)) / x.std(0)
     edge = np.maximum(2 * np.abs(x - x.mean(0)).max(0) / x.std(0), 6)
+    edge = 6 * 2 ** (np.round(2 * np.log2(edge / 6)) / 2)
     z = np.where(np.abs(z) > edge, np.sign(z) * (edge + np.log1p(np.abs(np.abs(z) - edge))), z)
     weights = np.random.default_rng([3, 0]).standard_normal((30, 4), np.float32) / np.sqrt(4)
     biases = np.random.default_rng([3, 1]).uniform(-1, 1, 30)
@@ -123,7 +125,7 @@ def test_time_order_ends_near_the_shuffled_result_whatever_the_chunks(kind, rows
 
 @pytest.mark.parametrize("kind", ["counter", "starts constant"])
 def test_past_the_budget_a_stale_scale_gets_one_warning_that_names_the_column(kind, monkeypatch):
-    monkeypatch.setattr(learner, "KEPT_BYTES", 0)
+    monkeypatch.setattr(kept, "KEPT_BYTES", 0)
     x, y = in_time(kind, 7000)
     table = pd.DataFrame(x, columns=["when", "a", "b", "c"])
     with warnings.catch_warnings(record=True, action="always") as caught:
@@ -179,3 +181,19 @@ def test_wide_inputs_do_as_well_as_plain_ridge(rows, inputs):
     head, plain = regressor(240), RidgeCV(np.geomspace(0.1, 1e4, 11))
     ours, theirs = (r2_score(y[rows:], model.fit(x[:rows], y[:rows]).predict(x[rows:])) for model in (head, plain))
     assert ours > theirs - 0.01
+
+
+@pytest.mark.filterwarnings("error")
+def test_spare_inputs_change_nothing_until_they_carry_a_new_category():
+    random = np.random.default_rng(0)
+    city, number = np.r_[random.integers(0, 3, 600), random.integers(0, 5, 900)], random.normal(size=1500)
+    codes = np.r_[np.zeros((3, 32)), random.choice([-1, 1], (2, 32)) / 32**0.5]
+    x = np.column_stack([number, np.eye(5)[city, :3], codes[city]])
+    y = np.array([0, 3, 6, 20, -20])[city] + 2 * number + random.normal(0, 0.5, 1500)
+    head, plain = regressor(spare=32).fit(x[:600], y[:600]), regressor().fit(x[:600, :4], y[:600])
+    np.testing.assert_allclose(head(x[:600]), plain(x[:600, :4]), atol=1e-8)
+    for one in (pickle.loads(pickle.dumps(head)), head):
+        assert_batch(one.partial_fit(x[600:1200], y[600:1200]), x[:1200], y[:1200])
+        assert np.std(one.predict(x[1200:]) - y[1200:]) < 0.6
+    with pytest.raises(ValueError, match="more than its 32 spare"):
+        regressor(spare=32).fit(x[:, :32], y)

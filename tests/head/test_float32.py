@@ -7,7 +7,7 @@ import pytest
 from reference import assert_batch, stream
 
 from elmhead import OSELM
-from elmhead.head import learner
+from elmhead.head import kept
 
 
 def rows(inputs, count=6000):
@@ -22,11 +22,11 @@ def has_rounded(head):
     return bool(head.state_dict()["sums.rounding"].any())
 
 
-@pytest.mark.parametrize("kept_bytes", [0, learner.KEPT_BYTES])
+@pytest.mark.parametrize("kept_bytes", [0, kept.KEPT_BYTES])
 @pytest.mark.parametrize(("chunk", "read"), [(6000, False), (700, False), (20, True)])
 @pytest.mark.parametrize(("inputs", "rounds"), [(2, False), (16, False), (100, True)])
 def test_only_a_well_conditioned_problem_is_rounded(inputs, rounds, chunk, read, kept_bytes, monkeypatch):
-    monkeypatch.setattr(learner, "KEPT_BYTES", kept_bytes)
+    monkeypatch.setattr(kept, "KEPT_BYTES", kept_bytes)
     x, y = rows(inputs)
     head = stream(OSELM(150, ridge=1e-3, task="regression", direct=False), x, y, chunk, read)
     assert_batch(head, x, y, tolerance=1e-4)

@@ -202,3 +202,27 @@ def test_a_tables_columns_are_matched_by_name(tmp_path):
         np.testing.assert_allclose(head(same), head(X), atol=1e-12)
     with pytest.raises(ValueError, match="no column 'c0'"):
         head(mixed.rename(columns={"c0": "first"}))
+
+
+def test_the_same_rows_give_the_same_file_and_no_update_is_lost(tmp_path):
+    for name in "ab":
+        OSELM(10).fit(X, Y).save(tmp_path / name)
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    first, second = OSELM.load(tmp_path / "a"), OSELM.load(tmp_path / "a")
+    for _ in range(2):
+        first.partial_fit(X[:5], Y[:5]).save(tmp_path / "a")
+    with pytest.raises(ValueError, match="has changed since"):
+        second.save(tmp_path / "a")
+    assert OSELM.load(tmp_path / "a").rows_seen == 1410
+
+
+@pytest.mark.parametrize("read", [False, True])
+def test_a_file_holds_no_rows_value(read):
+    x, y = np.exp(X[:700] / 2), 5e4 + 1e4 * X[:700, 0]
+    head = stream(OSELM(30, ridge=1.0, task="regression").calibrate(x).partial_fit(x[:1], y[:1]), x[1:], y[1:], 5, read)
+    twin = pickle.loads(pickle.dumps(head))
+    np.testing.assert_allclose(twin(x), head(x), rtol=1e-12)
+    for state in (head.state_dict(), twin.forget(x[:1], y[:1]).state_dict()):
+        farthest = state["layer.mean"] + state["layer.edge"] / state["layer.gain"] / 2
+        stored = np.concatenate([tensor.double().flatten() for tensor in (*state.values(), farthest)])
+        assert not np.isclose(stored[:, None], np.r_[y, x.max(0)], rtol=1e-9, atol=0).any()

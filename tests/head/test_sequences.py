@@ -15,7 +15,7 @@ from reference import balanced_scores
 from sklearn.linear_model import Ridge
 
 from elmhead import OSELM
-from elmhead.head import learner
+from elmhead.head import kept
 
 pytestmark = pytest.mark.filterwarnings("ignore::elmhead.head.StaleScaleWarning")
 SEEDS = st.integers(0, 10_000)
@@ -39,11 +39,11 @@ class Calls(RuleBasedStateMachine):
         inputs=st.sampled_from([2, 6, 16, 40]),
         ridge=st.sampled_from(["auto", "auto", 0.1, 10.0]),
         solver=st.sampled_from(["auto", "auto", "gram", "recursive"]),
-        kept_bytes=st.sampled_from([0, learner.KEPT_BYTES]),
+        kept_bytes=st.sampled_from([0, kept.KEPT_BYTES]),
         first=CHUNKS,
     )
     def start(self, task, dtype, hidden, inputs, ridge, solver, kept_bytes, first):
-        self.budget = mock.patch.object(learner, "KEPT_BYTES", kept_bytes)
+        self.budget = mock.patch.object(kept, "KEPT_BYTES", kept_bytes)
         self.budget.start()
         self.head = OSELM(hidden, ridge=ridge, solver=solver, task=task)
         self.task, self.dtype, self.inputs, self.outputs = task, dtype, inputs, 2
@@ -96,9 +96,9 @@ class Calls(RuleBasedStateMachine):
     @rule(seed=SEEDS, left=st.sampled_from([0, 1, 3, 0.5, 0.98]))
     def forget(self, seed, left):
         order = np.random.default_rng(seed).permutation(len(self.x))
-        kept, gone = np.split(order, [left if isinstance(left, int) else int(left * len(order))])
+        stay, gone = np.split(order, [left if isinstance(left, int) else int(left * len(order))])
         self.head.forget(self.x[gone], self.y[gone], self.weight[gone])
-        self.x, self.y, self.weight = self.x[kept], self.y[kept], self.weight[kept]
+        self.x, self.y, self.weight = self.x[stay], self.y[stay], self.weight[stay]
 
     @precondition(lambda self: len(self.x))
     @rule(share=st.sampled_from([0.3, 0.9]))

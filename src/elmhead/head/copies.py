@@ -6,6 +6,7 @@ Interpolating needs about as many nodes as distinct rows, so copies stop matteri
 import math
 import zlib
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -57,6 +58,23 @@ class Copies:
 
     def without(self, other: "Copies") -> "Copies":
         return self if other.counts is None else self._with(other.counts * [1, -1, 1])
+
+    def renamed(self, names: dict[Any, Any]) -> "Copies":
+        """The counts once each class has this new name."""
+        if self.counts is None:
+            return self
+        changes = {_label_key(old): _label_key(old) ^ _label_key(new) for old, new in names.items()}
+        change = np.array([changes.get(key, 0) for key in (self.counts[:, 0] & 0xFFFFFFFF).tolist()], np.int64)
+        keys, times, cells = self.counts.T
+        counts = np.column_stack([keys ^ change, times, cells ^ change * (cells != 0)])
+        return replace(self, counts=counts[:0])._with(counts)
+
+    def share_of(self, other: "Copies") -> float:
+        """The share of the fewer distinct rows that both have counted. It is 0 where that says nothing."""
+        if self.counts is None or other.counts is None or 4 * (len(self.counts) + len(other.counts)) > self.variety:
+            return 0.0
+        fewer = max(min(len(self.counts), len(other.counts)), 1)
+        return len(np.intersect1d(self.counts[:, 0], other.counts[:, 0])) / fewer
 
     def _with(self, more: np.ndarray | None) -> "Copies":
         if self.counts is None or more is None:
@@ -119,6 +137,10 @@ def _directions(inputs: int, count: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((inputs, count)) / math.sqrt(inputs)
 
 
+def _label_key(label: Any) -> int:
+    return zlib.crc32(ascii(label).encode())
+
+
 def _keys(layer: HiddenLayer, chunk: Chunk, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A hash of each row's cell in the upper 32 bits and of its target in the lower; and one of its coarse cell."""
     fine = CELLS * _directions(layer.inputs, len(SCRAMBLE))
@@ -129,7 +151,7 @@ def _keys(layer: HiddenLayer, chunk: Chunk, classes: np.ndarray) -> tuple[np.nda
     fine_keys = (cells[:, : len(SCRAMBLE)] @ SCRAMBLE).view(np.int64) >> 32
     coarse_keys = (cells[:, len(SCRAMBLE) :] @ SCRAMBLE[:1].repeat(COARSE_DIRECTIONS).cumprod()).view(np.int64)
     if t.ndim == 1:
-        targets = np.array([zlib.crc32(ascii(label).encode()) for label in classes.tolist()])[t]
+        targets = np.array([_label_key(label) for label in classes.tolist()])[t]
         coarse_keys ^= targets
     else:
         targets = np.array([zlib.crc32(row.tobytes()) for row in t])
@@ -139,7 +161,7 @@ def _keys(layer: HiddenLayer, chunk: Chunk, classes: np.ndarray) -> tuple[np.nda
 def most_searched(layer: HiddenLayer) -> int:
     """The most rows among which near copies are looked for. Wide rows cost more, so they stop sooner."""
     distinct = ROWS_A_NODE * layer.width
-    return min(max(2**21 // layer.inputs, 3 * distinct), MOST_NEAR_COPIES * distinct)
+    return min(max(2**21 // layer.used, 3 * distinct), MOST_NEAR_COPIES * distinct)
 
 
 def near_copies(layer: HiddenLayer, chunk: Chunk) -> float | None:
@@ -150,9 +172,9 @@ def near_copies(layer: HiddenLayer, chunk: Chunk) -> float | None:
     """
     if chunk.rows > most_searched(layer):
         return None
-    values = layer.scale.to(chunk.x.dtype)(chunk.x)
-    if layer.inputs > DIRECTIONS:
-        directions = _directions(layer.inputs, DIRECTIONS) * math.sqrt(layer.inputs / DIRECTIONS)
+    values = layer.scale.to(chunk.x.dtype)(chunk.x)[:, : layer.used]
+    if layer.used > DIRECTIONS:
+        directions = _directions(layer.used, DIRECTIONS) * math.sqrt(layer.used / DIRECTIONS)
         points = (values @ upload(directions, layer.device).to(values.dtype)).double()
     else:
         points = values.double()

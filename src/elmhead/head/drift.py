@@ -8,7 +8,6 @@ from torch import Tensor
 
 from elmhead.devices import upload
 from elmhead.head.hidden import HiddenLayer
-from elmhead.head.scale import Scale
 
 REVIEWED_ROWS = 512
 SHIFT = 0.3  # spreads: a column's mean or mean size may move this far before it is calibrated again
@@ -25,8 +24,9 @@ def review_after(rows: int, inputs: int) -> int:
     return (rows // step + 1) * step
 
 
-def has_drifted(scale: Scale, x: Tensor) -> bool:
+def has_drifted(layer: HiddenLayer, x: Tensor) -> bool:
     """Whether the rows `x` differ from the calibration rows in any column, by more than chance."""
+    scale = layer.scale
     if scale.usual is None:
         return False
     found = scale.profile(_sampled(x))
@@ -34,19 +34,19 @@ def has_drifted(scale: Scale, x: Tensor) -> bool:
     allowed = max(SHIFT, 4 / math.sqrt(len(x))) * usual_size.clamp(min=1)  # chance stays within 4 standard errors
     has_shifted = ((found - scale.usual)[:2].abs() > allowed).any(0)
     has_woken = (usual_size == 0) & (moving > WOKEN)
-    return bool((has_shifted | has_woken).any())
+    return bool((has_shifted | has_woken)[: layer.used].any())
 
 
 def complaint(layer: HiddenLayer, profile: Tensor, rows: int) -> str | None:
     """The warning for a scale that is far from suiting `rows` rows, whose profiles add up to `profile`."""
     if rows < 32:
         return None
-    _, size, moving = profile / rows
-    usual_size = torch.ones_like(size) if layer.scale.usual is None else layer.scale.usual[1]
+    _, size, moving = profile[:, : layer.used] / rows
+    usual_size = torch.ones_like(size) if layer.scale.usual is None else layer.scale.usual[1, : layer.used]
     has_grown = size > usual_size + 1
     is_flattened = (usual_size == 0) & (moving > 0.1) & (size < 0.1 * moving)
     is_stale = has_grown | is_flattened
-    if 256 * int(is_stale.sum()) < layer.inputs:  # one of a wide network's features does not matter
+    if 256 * int(is_stale.sum()) < layer.used:  # one of a wide network's features does not matter
         return None
     return (
         f"The values of {layer.column(int(torch.where(is_stale, size, -1).argmax()))} have moved far from those that "

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from elmhead.head.hidden import FARTHEST, HiddenLayer
 from elmhead.head.learner import Choice, Facts, Learner
+from elmhead.head.lineage import Lineage
 from elmhead.head.rows import Chunk
 from elmhead.head.scale import Scale
 from elmhead.head.selection import Estimate
@@ -33,22 +34,32 @@ def to_tensors(settings: Settings, learner: Learner | None, with_rows: bool = Fa
     if learner:
         kept = learner.kept() if with_rows or learner.facts.warming_up else None
         sums, layer, targets = learner.sums if kept else learner.lasting_sums(), learner.layer, learner.targets
+        lineage = learner.marked()
         lower_triangle = torch.cat([row[: i + 1] for i, row in enumerate(sums.gram)])
         stored = {name: tensor.clone() for name, tensor in sums.tensors().items() if name != "gram"}
-        tensors = prefixed("sums.", stored | {"gram": lower_triangle, "copies": sums.copies.table(sums.near > 0)})
+        centred = replace(sums, **stored)  # type: ignore[arg-type]
+        if learner.has_offset and learner.rows:  # the offset may still be one row's target
+            centred.shift(sums.centre())
+        gram_and_copies = {"gram": lower_triangle, "copies": sums.copies.table(sums.near > 0)}
+        tensors = prefixed("sums.", centred.tensors() | gram_and_copies)
+        tensors["marks"] = torch.from_numpy(np.array(sorted(lineage.marks), np.int64))
         tensors |= prefixed("layer.", layer.tensors())
         classes = None if targets.classes is None else [targets.classes.tolist(), targets.classes.dtype.str]
         facts |= {
             "sums": {name: getattr(sums, name) for name, field in FIELDS.items() if not field.axes},
-            "layer": {name: getattr(layer, name) for name in ("farthest", "link_gain", "variety", "names")},
+            "layer": {name: getattr(layer, name) for name in ("farthest", "link_gain", "variety", "names", "spare")},
             "targets": {"task": targets.task, "classes": classes, "flat": targets.flat},
             "choice": learner.choice,
             "learner": asdict(learner.facts),
+            "lineage": {name: getattr(lineage, name) for name in ("branch", "edits", "is_partial")},
         }
         if learner.is_solved:
             found = learner.estimate()
             errors = {name: torch.tensor(getattr(found, name)) for name in ("residual", "variance", "means")}
             beta = learner.solution().beta.clone(memory_format=torch.contiguous_format)
+            if learner.has_offset:
+                beta[0] += learner.offset - centred.offset
+                errors["means"] = centred.totals / centred.mass
             tensors |= prefixed("readout.", errors | {"beta": beta})
             facts["readout"] = {"ridge": learner.ridge(), "freedom": found.freedom, "evidence": found.evidence}
         if kept:
@@ -87,6 +98,11 @@ def from_tensors(tensors: Tensors, device: torch.device) -> tuple[Settings, Lear
         found = Estimate(readout["freedom"], readout["evidence"], *errors)
         solution = Stored(torch.empty_like(sums.cross).copy_(stored["beta"]), readout["ridge"], found, sums.rows)
     learner.restore(targets, sums, kept, solution)
+    if "lineage" in facts:
+        learner.lineage = Lineage(frozenset(tensors["marks"].tolist()), **facts["lineage"])
+    else:
+        learner.lineage = Lineage(is_partial=True, has_news=learner.rows > 0)
+        learner.marked()
     learner.choice = Choice(*facts["choice"]) if facts["choice"] else None
     if (growth := facts.get("growth", 1)) != 1 and settings.ridge == "auto" and solution is None:
         # Format 1 would have chosen its ridge now, among steps that depend on the sums' scale.

@@ -46,6 +46,7 @@ class HiddenLayer:
     link_gain: float = 1.0  # multiplies the linked columns
     variety: float = 1.0  # two independent rows are equal with a chance of one in this
     names: list[str] | None = None  # of the inputs, if they came as a table
+    spare: int = 0  # the last inputs, which calibration passes over
     _casts: dict[torch.dtype, tuple[Scale, Linear]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -54,29 +55,42 @@ class HiddenLayer:
     ) -> "HiddenLayer":
         """A layer for (rows, M) inputs like `x`. It keeps the nodes and column names of an `earlier` layer."""
         inputs, device, rows = x.shape[1], x.device, sample_rows(len(x))
-        links = earlier.links if earlier else torch.arange(inputs * settings.has_links(inputs), device=device)
+        if (used := inputs - settings.spare) < 1:
+            raise ValueError(f"x has {inputs} features, and needs more than its {settings.spare} spare ones.")
+        links = earlier.links if earlier else torch.arange(inputs * settings.has_links(used), device=device)
         require_memory(settings.hidden + len(links), inputs, device)
-        sample = x if len(rows) == len(x) else x.index_select(0, upload(rows, device))
+        sample = (x if len(rows) == len(x) else x.index_select(0, upload(rows, device)))[:, :used]
         if settings.scale:
             scale, farthest = Scale.of(sample, None if weight is None else weight[rows]), None
         else:
-            zeros = x.new_zeros(inputs, dtype=torch.float64)
+            zeros = x.new_zeros(used, dtype=torch.float64)
             scale, farthest = Scale(zeros, zeros + 1), FARTHEST
         if earlier and settings.init != "anchored":
             nodes = earlier.weight, earlier.bias
         else:
-            nodes = _draw_nodes(settings, scale, sample)
-        names, link_gain = (
-            earlier.names if earlier else None,
-            WIDE_GAIN if settings.direct == "auto" and len(links) else 1.0,
-        )
+            weights, biases = _draw_nodes(settings, scale, sample)
+            nodes = torch.cat([weights, _spare_weights(settings, used, device)], 1), biases
         return cls(
-            settings.activation, settings.intercept, scale, *nodes, links, farthest, link_gain, variety(sample), names
+            settings.activation,
+            settings.intercept,
+            scale.with_spare(settings.spare),
+            *nodes,
+            links,
+            farthest,
+            link_gain=WIDE_GAIN if settings.direct == "auto" and len(links) else 1.0,
+            variety=variety(sample),
+            names=earlier.names if earlier else None,
+            spare=settings.spare,
         )
 
     @cached_property
     def inputs(self) -> int:
         return self.weight.shape[1]
+
+    @cached_property
+    def used(self) -> int:
+        """The inputs that are not spare."""
+        return self.inputs - self.spare
 
     @cached_property
     def width(self) -> int:
@@ -89,7 +103,7 @@ class HiddenLayer:
     @cached_property
     def is_narrow(self) -> bool:
         """On so few inputs the nodes are too alike for float32, and float64 costs little."""
-        return self.inputs < 16
+        return self.used < 16
 
     @cached_property
     def device(self) -> torch.device:
@@ -119,7 +133,7 @@ class HiddenLayer:
                 return a
         nodes = a[:, 1:]
         if activation == "rbf":
-            nodes = nodes - z.square().sum(1, keepdim=True) / (2 * self.inputs)
+            nodes = nodes - z.square().sum(1, keepdim=True) / (2 * self.used)
         links = (z if len(self.links) == self.inputs else z[:, self.links.clone()]) * self.link_gain
         return torch.cat([a[:, :1], links, ACTIVATIONS[activation](nodes) if activation else nodes], 1)
 
@@ -134,8 +148,8 @@ class HiddenLayer:
     @cached_property
     def made_up(self) -> Tensor:
         """(4, 1 + width) float64: ordinary rows of A that no head has learned."""
-        z = upload(np.random.default_rng(0).standard_normal((4, self.inputs)), self.device)
-        return self((self.scale.mean + z / self.scale.gain).float()).double()
+        z = upload(np.random.default_rng(0).standard_normal((4, self.used)), self.device)
+        return self((self.scale.mean + F.pad(z, (0, self.spare)) / self.scale.gain).float()).double()
 
     @cached_property
     def safe_norm(self) -> float:
@@ -190,6 +204,12 @@ def float32_is_degraded(x: Tensor) -> bool:
     if x.is_cuda:
         return torch.is_autocast_enabled("cuda") or torch.backends.cuda.matmul.fp32_precision == "tf32"
     return torch.is_autocast_enabled("cpu") or torch.backends.mkldnn.matmul.fp32_precision == "bf16"  # type: ignore
+
+
+def _spare_weights(settings: Settings, used: int, device: torch.device) -> Tensor:
+    """(S, spare), as large as the other inputs' weights."""
+    weights = np.random.default_rng([settings.seed, 3]).standard_normal((settings.hidden, settings.spare), np.float32)
+    return upload(weights, device) / (used if settings.activation == "rbf" else math.sqrt(used))
 
 
 def _draw_nodes(settings: Settings, scale: Scale, sample: Tensor) -> tuple[Tensor, Tensor]:

@@ -18,9 +18,10 @@ from torch import Tensor
 
 from elmhead.devices import upload
 from elmhead.head import drift, rounding
-from elmhead.head.copies import Copies, near_copies
 from elmhead.head.hidden import HiddenLayer, float32_is_degraded
 from elmhead.head.inputs import to_host
+from elmhead.head.kept import WARM_UP, KeptRows, capacity
+from elmhead.head.lineage import Lineage
 from elmhead.head.rows import Buffer, Chunk, buffer_of
 from elmhead.head.selection import Estimate, choose_ridge
 from elmhead.head.settings import Settings
@@ -31,8 +32,6 @@ from elmhead.head.targets import Targets, safe_sizes
 from elmhead.interrupts import uninterrupted
 from elmhead.kernels.small import product
 
-KEPT_BYTES = 2**24  # a head keeps its first rows in memory, up to this much or the size of its sums
-WARM_UP = 512  # a bare stream calibrates again at each power of two, up to this many rows
 RECURSIVE_STEP = 1024  # the most rows that solver="recursive" gives Eq. 10 at once
 FEW_ROWS = 256  # so few scored rows are remembered, since a stream often predicts rows and then learns them
 RECHOOSE = 0.25  # an automatic ridge is chosen again once this share of the rows is new
@@ -64,13 +63,11 @@ class Learner:
         self.rows = 0
         self.choice: Choice | None = None
         self._sums = Sums.empty(layer, 0)
-        self._buffer = Buffer()  # its last rows, those that the sums lack, are waiting
-        self._keeping = True  # rows stay in the buffer after they are added
+        self.lineage = Lineage()
+        self._kept = KeptRows()
         self._solution: Solution | Stored | None = None
         self._projected = Buffer()  # the first waiting rows, as Eq. 10 saw them: with A in place of the inputs
         self._scored: tuple[Tensor, Tensor] | None = None  # the rows of the last read, and their A
-        self._near = (0.0, 0)  # the near copies in the buffer, and its rows when they were counted
-        self._earlier: Copies | None = None  # the keys of the rows that a file held
         self._safe_sizes: Tensor | None = None  # no regression target under these is a stray
         self._in_float32 = layer.farthest is None and not layer.is_narrow  # no value so far has needed float64
         self._may_round: bool | None = None  # whether float32 products suit the problem; None until a solve shows it
@@ -81,7 +78,7 @@ class Learner:
         cls, settings: Settings, x: Tensor, weight: np.ndarray | None, earlier: HiddenLayer | None
     ) -> "Learner":
         layer = HiddenLayer.calibrated(settings, x, weight, earlier)
-        return cls(settings, layer, Facts(next_review=drift.review_after(len(x), layer.inputs)))
+        return cls(settings, layer, Facts(next_review=drift.review_after(len(x), layer.used)))
 
     @classmethod
     def warming_up(cls, settings: Settings, first: Chunk) -> "Learner":
@@ -98,6 +95,7 @@ class Learner:
             self._refuse_stray_targets(chunk)
         if targets is not self.targets:
             self.retarget(targets)
+        self.lineage.has_news = True
         if chunk.x.dtype is not torch.float32:
             self._in_float32 = False
         if self.settings.solver != "recursive":
@@ -108,21 +106,21 @@ class Learner:
             self._append(part)
 
     def _append(self, chunk: Chunk) -> None:
-        if self._keeping:
-            capacity = self._capacity(chunk)
-            room = capacity - self._buffer.rows
+        if self._kept.keeping:
+            most = capacity(self.layer, chunk)
+            room = most - self._kept.buffer.rows
             if chunk.rows <= room:
-                self._keep(chunk, capacity)
+                self._keep(chunk, most)
                 return
             if room > 0:
-                self._keep(chunk.take(slice(room)), capacity)
+                self._keep(chunk.take(slice(room)), most)
                 chunk = chunk.take(slice(room, None))
             self.release()
         block = self.layer.block
         if 4 * chunk.rows < block or self.settings.solver == "recursive":
-            if self._buffer.rows + chunk.rows > block:
+            if self._kept.buffer.rows + chunk.rows > block:
                 self.flush()
-            self._buffer.append(chunk, block)
+            self._kept.buffer.append(chunk, block)
             self.rows += chunk.rows
         else:  # large enough to need no company, and so no copy
             self.flush()
@@ -131,8 +129,8 @@ class Learner:
         if self._in_float32 and not self._may_round and self.rows > 2 * max(self._factored, 4 * self.layer.width):
             self.solution()  # to see whether float32 products have become safe
 
-    def _keep(self, chunk: Chunk, capacity: int) -> None:
-        self._buffer.append(chunk, capacity)
+    def _keep(self, chunk: Chunk, most: int) -> None:
+        self._kept.buffer.append(chunk, most)
         self.rows += chunk.rows
         if self.facts.next_review is not None and self.facts.next_review <= self.rows:
             self._review_scale()
@@ -142,19 +140,19 @@ class Learner:
         if waiting := self.rows - self._sums.rows:
             # While the rows are kept, a product that proves too coarse can be made again. Few rows seldom pass.
             hopeful = self._may_round is None and self.holds_all and waiting >= 2 * self.layer.width
-            rows, done = self._buffer.since(self._buffer.rows - waiting), self._projected.rows
+            rows, done = self._kept.last(waiting), self._projected.rows
             if done:
                 a = self._projected.since(0).x
                 self._projected.clear()
                 self._add(rows.take(slice(done)), a)
             for part in rows.take(slice(done, None)).split(self.layer.block) if done < waiting else ():
                 self._add(part, None, hopeful=hopeful)
-        if not self._keeping:
-            self._buffer.clear()
+        if not self._kept.keeping:
+            self._kept.buffer.clear()
 
     def _add(self, chunk: Chunk, a: Tensor | None, hopeful: bool = False, new: bool = False) -> None:
         settings, sums = self.settings, self._sums
-        if not sums.rows and self.targets.task == "regression" and settings.intercept:
+        if not sums.rows and self.has_offset:
             sums.offset = chunk.t[:32].quantile(0.5, 0, interpolation="lower")
         a = self.layer(chunk.x) if a is None else a
         if not (self._in_float32 and (self._may_round or hopeful)) or float32_is_degraded(a):
@@ -193,6 +191,10 @@ class Learner:
         return self._solution is not None and self._solution.rows == self.rows
 
     @property
+    def has_offset(self) -> bool:
+        return self.targets.task == "regression" and self.settings.intercept
+
+    @property
     def offset(self) -> Tensor:
         """Of the targets. Read it after a solution."""
         return self._sums.offset
@@ -226,9 +228,15 @@ class Learner:
                 self._replace(self.sums)
         return self.solution().estimate
 
+    def estimated(self) -> Solution:
+        """A solution with a factor, whose estimate is up to date."""
+        self.factored()
+        self.estimate()
+        return self.factored()
+
     def problem(self) -> Problem:
         sums = self.sums
-        distinct_share = 1 - (sums.near + self._near[0]) / sums.rows
+        distinct_share = 1 - (sums.near + self._kept.near) / sums.rows
         return sums.problem(self.settings.intercept, self.settings.balanced, distinct_share)
 
     def _recurse(self) -> bool:
@@ -244,7 +252,7 @@ class Learner:
             return False
         if settings.solver == "auto" and not solution.is_cheaper_than_a_factor(missing):
             return False
-        chunk = self._buffer.since(self._buffer.rows - missing)
+        chunk = self._kept.last(missing)
 
         weight, t = chunk.weight, chunk.targets(len(self.targets.known))
         if settings.forgetting < 1:  # new rows get heavier, which is the same as old ones getting lighter
@@ -284,6 +292,8 @@ class Learner:
 
     def _solve(self, room: Tensor | None) -> Factor:
         settings, sums, choice = self.settings, self.sums, self.choice
+        if self.has_offset:
+            sums.shift(sums.centre())
         faded = choice and choice.ridge * settings.forgetting ** (self.rows - choice.rows)
         if choice and faded and self.rows < choice.due:
             return solve(self.problem(), faded if isinstance(settings.ridge, str) else settings.ridge, room)
@@ -303,7 +313,8 @@ class Learner:
         self._sums, self._solution, self._projected = sums, None, Buffer()
         self._scored = None
         if choose_afresh:
-            self.choice, self._near, self._safe_sizes = None, (0.0, 0), None
+            self.choice, self._safe_sizes = None, None
+            self._kept.drop_count()
 
     def choose_afresh(self) -> None:
         self._replace(self.sums, choose_afresh=True)
@@ -314,22 +325,46 @@ class Learner:
         self.choose_afresh()
         self.settings = settings
 
-    def retarget(self, targets: Targets) -> None:
-        """Give the sums one output for each of these classes or labels."""
-        old, new = self.targets.known.tolist(), targets.known.tolist()
-        was, now = ({label: place for place, label in enumerate(labels)} for labels in (old, new))
-        source = upload(np.array([was.get(label, -1) for label in new], np.int64), self.layer.device)
+    def retarget(self, targets: Targets, places: np.ndarray | None = None) -> None:
+        """Give the sums one output for each of these classes or labels.
+
+        Output j goes to `places[j]`, or nowhere if that is -1. Without `places`, each follows its name.
+        """
+        if places is None:
+            now = {label: place for place, label in enumerate(targets.known.tolist())}
+            places = np.array([now.get(label, -1) for label in self.targets.known.tolist()], np.int64)
         with uninterrupted():
-            self._replace(self._sums.selected("c", source))
-            if self._buffer.rows:
-                self._buffer.rearrange(np.array([now.get(label, -1) for label in old]), len(new))
-            else:
-                self._buffer = Buffer()
+            self._replace(self._sums.regrouped(places, len(targets.known)))
+            self._kept.rearrange(places, len(targets.known))
             self.targets = targets
+
+    def regroup(self, targets: Targets, places: np.ndarray) -> None:
+        """Rename, join or retire outputs, as `retarget` would move them."""
+        if (places < 0).any():  # the kept rows would no longer add up to the sums
+            self.release()
+        sums, old = self.sums, self.targets.known
+        with uninterrupted():
+            if targets.task == "classification":
+                for retired in np.flatnonzero(places < 0).tolist():
+                    sums.remove_mean(retired)
+                names = dict(zip(old[places >= 0].tolist(), targets.known[places[places >= 0]].tolist(), strict=True))
+                self.rows, sums.copies = sums.rows, sums.copies.renamed(names)
+                self._kept.earlier = self._kept.earlier and self._kept.earlier.renamed(names)
+            self.retarget(targets, places)
+            if len(targets.known) < len(old):
+                self.choose_afresh()
+
+    def class_rows(self) -> np.ndarray:
+        return to_host(self.sums.support)[0]
+
+    def marked(self) -> Lineage:
+        """The lineage, with a mark for every row so far."""
+        self.lineage.mark(self.sums)
+        return self.lineage
 
     def keep_columns(self, columns: Tensor) -> None:
         """Keep only these (ascending) columns of H."""
-        self._replace(self.sums.selected("w", torch.constant_pad_nd(columns + 1, (1, 0))), choose_afresh=True)
+        self._replace(self.sums.selected(torch.constant_pad_nd(columns + 1, (1, 0))), choose_afresh=True)
         self.layer = self.layer.subset(columns)
         self.settings = replace(self.settings, hidden=len(self.layer.weight), direct=len(self.layer.links) > 0)
         self.fix_layer()
@@ -338,17 +373,17 @@ class Learner:
     def move(self, device: torch.device) -> None:
         self._replace(self.sums.to(device))
         self.layer, self._safe_sizes = self.layer.to(device), None
-        self._buffer = buffer_of(self._buffer.since(0).to(device)) if self._buffer.rows else Buffer()
+        self._kept.move(device)
 
     def restore(self, targets: Targets, sums: Sums, kept: Chunk | None, solution: Stored | None = None) -> None:
         """Fill an empty learner. `kept` are all the rows in `sums`, if they are at hand."""
         self._replace(sums)
         self.targets, self.rows, self._solution = targets, sums.rows, solution
         if kept is not None:
-            self._buffer = buffer_of(kept)
+            self._kept.buffer = buffer_of(kept)
             self._in_float32 &= kept.x.dtype is torch.float32
         elif self.rows:
-            self._earlier = sums.copies
+            self._kept.earlier = sums.copies
             self.fix_layer()
 
     def absorb(self, sums: Sums, kept: Chunk | None) -> None:
@@ -364,12 +399,12 @@ class Learner:
             self._replace(ours, choose_afresh=True)
             self.rows = ours.rows
             if kept is not None:
-                self._buffer.append(kept, self._capacity(kept))
+                self._kept.buffer.append(kept, capacity(self.layer, kept))
                 self._in_float32 &= kept.x.dtype is torch.float32
         self.fix_layer()
 
     def forget(self, chunk: Chunk) -> None:
-        gone, places = self._sums_of(chunk), self._buffer.find(chunk) if self.holds_all else None
+        gone, places = self._sums_of(chunk), self._kept.buffer.find(chunk) if self.holds_all else None
         if places is None:
             self.sums.require_holds(gone, self.targets.task, self.settings.intercept)
             self.release()
@@ -383,25 +418,30 @@ class Learner:
         is_most = bool((2 * lost_sizes > had_sizes).any())
         with uninterrupted():
             self.rows -= chunk.rows
-            self.facts.warming_up = False
+            self.facts.warming_up, self.lineage.has_news = False, True
             if places is not None:
-                self._buffer.remove(places)
+                self._kept.buffer.remove(places)
                 self.facts.next_review = self.facts.next_review and self.facts.next_review - chunk.rows
-            if not self.rows or (places is not None and is_most):
+            if places is not None and is_most:
                 self._start_again(self.layer)
             else:
                 sums.absorb(gone, -1)
                 sums.clear_empty_outputs()
-            self._replace(self._sums, choose_afresh=True)
-            if not self.rows:
-                self.retarget(Targets(self.settings.task))
-            elif self.targets.task == "classification":
-                self.retarget(Targets("classification", self.targets.known[stays]))
+            self.take_remainder(self._sums, stays)
+
+    def take_remainder(self, sums: Sums, stays: np.ndarray) -> None:
+        """Take sums from which rows have left. Only the classes marked in `stays` remain."""
+        self._replace(sums, choose_afresh=True)
+        if not self.rows:
+            self._start_again(self.layer)
+            self.retarget(Targets(self.settings.task))
+        elif self.targets.task == "classification":
+            self.retarget(Targets("classification", self.targets.known[stays]))
 
     def _sums_of(self, chunk: Chunk) -> Sums:
         """The sums of rows that are to be forgotten."""
         other = Learner(replace(self.settings, solver="gram"), self.layer, Facts(warned=True))
-        other._keeping = other._in_float32 = False
+        other._kept.keeping = other._in_float32 = False
         other.retarget(self.targets)
         other._append(chunk)
         rounding.note_subtraction(other.sums, chunk.x.dtype is torch.float32 and not self.layer.is_narrow)
@@ -411,20 +451,15 @@ class Learner:
 
     @property
     def holds_all(self) -> bool:
-        return self._keeping and self._buffer.rows == self.rows
+        return self._kept.keeping and self._kept.buffer.rows == self.rows
 
     def kept(self) -> Chunk | None:
         """Every row that was learned, if the head still has them all."""
-        return self._buffer.since(0) if self.holds_all and self.rows else None
+        return self._kept.buffer.since(0) if self.holds_all and self.rows else None
 
     def can_keep(self, chunk: Chunk) -> bool:
-        return self.holds_all and self.settings.forgetting == 1 and self.rows + chunk.rows <= self._capacity(chunk)
-
-    def _capacity(self, chunk: Chunk) -> int:
-        """How many such rows the head keeps."""
-        x, t, layer = chunk.x, chunk.t, self.layer
-        row_bytes = layer.inputs * x.dtype.itemsize + 8 * (t.shape[1] if t.ndim == 2 else 1)
-        return max(max(KEPT_BYTES, 8 * layer.width**2) // row_bytes, WARM_UP)
+        has_room = self.rows + chunk.rows <= capacity(self.layer, chunk)
+        return self.holds_all and self.settings.forgetting == 1 and has_room
 
     def lasting_sums(self) -> Sums:
         """The sums, made fit to outlive the kept rows. They share their tensors with this head's."""
@@ -432,13 +467,13 @@ class Learner:
             self.solution()  # which makes them again if they are too coarse
         if self._count_near_copies():
             self._replace(self._sums)
-        return replace(self._sums, near=self._sums.near + self._near[0])
+        return replace(self._sums, near=self._sums.near + self._kept.near)
 
     def release(self) -> None:
         """Let go of the kept rows for good."""
-        if self._keeping:
+        if self._kept.keeping:
             self._sums = self.lasting_sums()
-            self._keeping, self._buffer, self._near = False, Buffer(), (0.0, 0)
+            self._kept.release()
             self.fix_layer()
 
     def fix_layer(self) -> None:
@@ -451,27 +486,18 @@ class Learner:
 
     def _review_scale(self) -> None:
         """Calibrate again if the first rows misled. Reviews come at fixed counts of rows, so chunks do not matter."""
-        facts, kept = self.facts, self._buffer.since(0)
+        facts, kept = self.facts, self._kept.buffer.since(0)
         while facts.next_review is not None and facts.next_review <= self.rows:
             count, power = facts.next_review, _power_of_two(self.rows)
             is_due = facts.warming_up and power >= count
             sample = kept.take(slice(power if is_due else count))
-            if is_due or drift.has_drifted(self.layer.scale, sample.x):
+            if is_due or drift.has_drifted(self.layer, sample.x):
                 self._start_again(HiddenLayer.calibrated(self.settings, sample.x, sample.weight, self.layer))
-            facts.next_review = drift.review_after(sample.rows, self.layer.inputs)
+            facts.next_review = drift.review_after(sample.rows, self.layer.used)
             facts.warming_up &= sample.rows < WARM_UP
 
     def _count_near_copies(self) -> bool:
-        """Count them again if RECHOOSE of the kept rows are new. Returns whether the count changed."""
-        before, counted = self._near
-        if self._keeping and self._buffer.rows > (1 + RECHOOSE) * counted:
-            rows = self._buffer.since(0)
-            found = near_copies(self.layer, rows)
-            if found is not None and self._earlier:
-                of_earlier = self._earlier.share_near(self.layer, rows, self.targets.known, self._sums.near > 0)
-                found += of_earlier * (rows.rows - found)
-            self._near = (before if found is None else found, self._buffer.rows)
-        return self._near[0] != before
+        return self._kept.count_near_copies(self.layer, self.targets.known, self._sums.near > 0)
 
     def _refuse_stray_targets(self, chunk: Chunk) -> None:
         if self._safe_sizes is not None and bool((chunk.t.abs() <= self._safe_sizes).all()):

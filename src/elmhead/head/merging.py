@@ -9,18 +9,30 @@ import torch
 from elmhead.distributed import gather, place
 from elmhead.head.copies import most_searched, near_copies
 from elmhead.head.learner import Facts, Learner
+from elmhead.head.lineage import Lineage
 from elmhead.head.rows import Buffer, Chunk
 from elmhead.head.targets import Targets
+
+SHARED = 0.05  # of their distinct rows: unrelated heads may have this many in common
 
 
 def spawn(learner: Learner) -> Learner:
     """An empty learner with the same hidden layer, which is final for both from now on."""
     learner.fix_layer()
     facts = Facts(pinned=True, format_1_weights=learner.facts.format_1_weights)
-    return Learner(learner.settings, learner.layer, facts)
+    child = Learner(learner.settings, learner.layer, facts)
+    child.lineage = learner.marked().spawn()
+    return child
 
 
 def merge(learner: Learner, other: Learner) -> None:
+    """Add the rows of `other`, none of which `learner` may have from a common ancestor."""
+    ours, theirs = learner.marked(), other.marked()
+    if learner.rows and other.rows and (ours.marks & theirs.marks or _look_related(learner, other)):
+        raise ValueError(
+            "These heads share learned rows, which merging would count twice: they are copies of one head, or were "
+            "merged before. Give the head that both were copied from as base=."
+        )
     if not learner.layer.same_as(other.layer):
         raise ValueError(
             "These heads have different hidden layers. Calibrate one head, and make the others with its spawn()."
@@ -35,6 +47,16 @@ def merge(learner: Learner, other: Learner) -> None:
     learner.retarget(targets)
     learner.absorb(part.sums, part.kept())
     learner.facts.format_1_weights = learner.facts.format_1_weights or other.facts.format_1_weights
+    ours.marks, ours.is_partial = ours.marks | theirs.marks, ours.is_partial or theirs.is_partial
+
+
+def _look_related(learner: Learner, other: Learner) -> bool:
+    """Whether two heads from files of format 1, which has no marks, show signs of a common ancestor."""
+    if not (learner.lineage.is_partial and other.lineage.is_partial and learner.layer.same_as(other.layer)):
+        return False
+    calibrated_on_own_rows = not learner.facts.pinned and not other.facts.pinned
+    were_tuned_alike = learner.facts.sharpening == other.facts.sharpening != 1
+    return calibrated_on_own_rows or were_tuned_alike or learner.sums.copies.share_of(other.sums.copies) > SHARED
 
 
 def all_reduced(learner: Learner) -> Learner:
@@ -56,6 +78,7 @@ def all_reduced(learner: Learner) -> Learner:
             sums.near = near_copies(learner.layer, rows.to(device)) or 0.0
     total = Learner(learner.settings, learner.layer, replace(learner.facts, next_review=None, warming_up=False))
     total.restore(targets, sums, None)
+    total.lineage = Lineage(frozenset().union(*gather(learner.marked().marks)))
     return total
 
 

@@ -48,16 +48,21 @@ class HeadModule(nn.Module):
         self._learner: Learner | None = None
         self._device: torch.device | None = None  # the first features' device, until `to` says otherwise
         self._lock = threading.RLock()
+        self._origin = storage.Origin()
 
+    @reads
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a safetensors file that holds enough to go on learning. An old file is replaced in one step."""
-        storage.write(path, "head", self.state_dict(), {})
+        """Write a safetensors file that holds enough to go on learning. An old file is replaced in one step.
+
+        A file that has changed since this head was loaded from it, or saved to it, is kept: that raises ValueError.
+        """
+        storage.write(path, "head", self.state_dict(), {}, self._origin)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Open a file that `save` wrote, in this or any earlier release."""
         head = cls(1)  # type: ignore[call-arg]
-        with storage.reading(path, "head") as (tensors, _):
+        with storage.reading(path, "head", head._origin) as (tensors, _):
             head.load_state_dict(tensors)
         return head
 
@@ -78,7 +83,7 @@ class HeadModule(nn.Module):
         return vars(self) | {"_learner": self.state_dict(), "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_learner": None, "_lock": threading.RLock()})
+        super().__setstate__({"_origin": storage.Origin()} | state | {"_learner": None, "_lock": threading.RLock()})
         self.load_state_dict(state["_learner"])
 
     @reads

@@ -1,6 +1,7 @@
 """`OSELM`: the head as users call it."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import Any, Self
 
@@ -8,13 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elmhead.head import confidence, merging, selection
+from elmhead.devices import upload
+from elmhead.head import branches, confidence, editing, leaving_out, merging, selection
 from elmhead.head.hidden import HiddenLayer
-from elmhead.head.inputs import LARGEST, as_features, checked, column_names, refuse_unusable, to_host
+from elmhead.head.inputs import LARGEST, as_features, as_weights, checked, column_names, refuse_unusable, to_host
 from elmhead.head.learner import Facts, Learner
 from elmhead.head.module import HeadModule, reads, writes
 from elmhead.head.rows import Chunk
 from elmhead.head.settings import CHANGEABLE, Settings, require_memory
+from elmhead.head.solution import Solution
 from elmhead.head.solvers import solve
 from elmhead.head.targets import Targets
 from elmhead.kernels.small import quickest
@@ -44,6 +47,7 @@ class OSELM(HeadModule):
         init: "normal", "uniform", or "anchored" to put each node's kink or centre at a calibration row.
         scale: centre and scale the inputs, pull far values in, and divide the weights by the root of their number.
         intercept: fit an unpenalised intercept.
+        spare: this many last inputs are zero for now, and may later carry a new category as a code of length 1.
     """
 
     def __init__(
@@ -61,11 +65,11 @@ class OSELM(HeadModule):
         init: str = "normal",
         scale: bool = True,
         intercept: bool = True,
+        spare: int = 0,
     ) -> None:
         super().__init__()
-        self.settings = Settings(
-            hidden, activation, ridge, solver, task, seed, forgetting, class_weight, direct, init, scale, intercept
-        )
+        shape = direct, init, scale, intercept, spare
+        self.settings = Settings(hidden, activation, ridge, solver, task, seed, forgetting, class_weight, *shape)
         require_memory(self.settings.hidden, 0, torch.device("cpu"))
 
     # Learning
@@ -97,6 +101,7 @@ class OSELM(HeadModule):
             learner.facts = Facts(pinned=True)
         if old and kept:
             learner.learn(old.targets, kept)
+            learner.lineage = old.lineage
         if labels is not None and self.settings.task == "classification":
             _expect(learner, labels)
         return self._adopt(learner)
@@ -116,6 +121,7 @@ class OSELM(HeadModule):
             raise ValueError("There is nothing to fit: no rows, or all sample weights are zero.")
         if old:
             learner = Learner(self.settings, old.layer, Facts(pinned=True))
+            learner.lineage.branch, learner.lineage.spawned = old.lineage.branch, old.lineage.spawned
         else:
             learner = Learner.calibrated(self.settings, chunk.x, chunk.weight, None)
             learner.layer.names = column_names(x)
@@ -144,15 +150,22 @@ class OSELM(HeadModule):
     def forget(self, x: Any, y: Any, sample_weight: Any = None) -> Self:
         """Remove rows that were learned, with the weights they had. A class leaves with its last row."""
         learner = self._fitted()
-        if self.settings.forgetting < 1:
-            raise ValueError("With forgetting below 1 a row's weight depends on its age, so it cannot be removed.")
-        targets, chunk = self._chunk(learner, learner.targets, x, y, sample_weight, refuses_far=False)
-        if targets is not learner.targets:
-            unknown = np.setdiff1d(targets.known, self.classes_)[0].item()
-            raise ValueError(f"This head has not learned the class {unknown!r}.")
+        chunk = self._learned(x, y, sample_weight)
         if chunk.rows:
-            learner.forget(_weighed(learner, targets, chunk))
+            learner.forget(chunk)
         return self
+
+    @writes
+    def rename(self, old: Any, new: Any) -> Self:
+        """Call the class `old` by the name `new`. If that is a class already, the two become one."""
+        editing.rename(learner := self._fitted(), old, new)
+        return self._adopt(learner)
+
+    @writes
+    def retire(self, label: Any) -> Self:
+        """Never predict this class again, unless it is taught afresh. With several labels a row, drop this column."""
+        editing.retire(learner := self._fitted(), label)
+        return self._adopt(learner)
 
     @writes
     def configure(self, **changes: Any) -> Self:
@@ -177,10 +190,16 @@ class OSELM(HeadModule):
         """An empty head with this one's settings and hidden layer, to train apart and `merge` later."""
         return _holding(merging.spawn(self._calibrated()))
 
-    def merge(self, other: "OSELM") -> Self:
-        """Add the rows of `other`, which must share this head's hidden layer, and is left as it is."""
-        first, second = (self, other) if id(self) < id(other) else (other, self)  # one order, so no deadlock
-        with first._lock, second._lock, torch.inference_mode():
+    def merge(self, other: "OSELM", base: "OSELM | None" = None) -> Self:
+        """Add the rows of `other`, which must share this head's hidden layer, and is left as it is.
+
+        If both began as copies of one head, give that as `base`: only what `other` has changed since is added.
+        """
+        with ExitStack() as locks, torch.inference_mode():
+            for head in sorted({self, other, base or self}, key=id):  # one order, so no deadlock
+                locks.enter_context(head._lock)
+            if base is not None and base.calibrated:
+                return self._adopt(branches.merged(self._calibrated(), other._calibrated(), base._calibrated()))
             merging.merge(self._calibrated(), other._calibrated())
         return self
 
@@ -244,7 +263,7 @@ class OSELM(HeadModule):
         if self.task == "regression":
             raise ValueError("A regression head has no probabilities; see predict_interval.")
         found, is_old = learner.estimate(), learner.facts.from_format_1
-        return confidence.link_of(found, learner.layer.inputs, self.task == "multilabel", sharpening, is_old)
+        return confidence.link_of(found, learner.layer.used, self.task == "multilabel", sharpening, is_old)
 
     @writes
     def tune_probabilities(self, x: Any, y: Any) -> Self:
@@ -263,12 +282,47 @@ class OSELM(HeadModule):
         if self.task != "regression":
             raise ValueError("Only a regression head has prediction intervals; see predict_proba.")
         with torch.inference_mode():
-            learner.factored()
-            found, solution = learner.estimate(), learner.factored()
+            solution = learner.estimated()
         leverage = self._blockwise(x, lambda block: solution.leverage(learner.layer(block.detach())))
-        centre, problem = self.forward(x), solution.factor.problem
-        half = confidence.half_width(found, leverage * (problem.mass / problem.evidence), coverage).view_as(centre)
-        return _like(x, centre - half), _like(x, centre + half)
+        return _interval(x, solution, self.forward(x), leverage, coverage)
+
+    @writes
+    def leave_one_out(self, x: Any, y: Any, sample_weight: Any = None) -> Tensor:
+        """For rows that were learned: the scores that each would get if it alone had been left out, at this ridge.
+
+        They are exact, and shaped as `head(x)`. A class's only row gets the score 0 for that class.
+        """
+        return self._left_out(x, y, sample_weight)[0]
+
+    @writes
+    def leave_one_out_interval(
+        self, x: Any, y: Any, coverage: float = 0.9, sample_weight: Any = None
+    ) -> tuple[Any, Any]:
+        """For rows that were learned: `predict_interval` as if each had been left out."""
+        if self.task != "regression":
+            raise ValueError("Only a regression head has prediction intervals; see predict_proba.")
+        return _interval(x, self._fitted().estimated(), *self._left_out(x, y, sample_weight), coverage)
+
+    def _left_out(self, x: Any, y: Any, weight: Any) -> tuple[Tensor, Tensor]:
+        """Scores and leverages. The latter are left at 0 for balanced classes."""
+        learner, chunk = self._fitted(), self._learned(x, y, None)
+        if learner.rows < 2:
+            raise ValueError("This head has learned one row, so leaving it out leaves nothing; teach it more.")
+        if weight is not None:  # a row of weight 0 still gets its scores
+            chunk = chunk._replace(weight=chunk.weights() * as_weights(to_host(weight)[0], chunk.rows))
+        factor = learner.factored(fresh=True).factor
+        balanced = leaving_out.Balanced(factor, learner.sums.totals) if self.settings.balanced else None
+        parts = []
+        for part in chunk.split(learner.layer.block):
+            a, weights = learner.layer(part.x).double(), upload(part.weights(), part.x.device)
+            if balanced:
+                parts.append((balanced.scores(a, part.t, weights), torch.zeros_like(weights)))
+            else:
+                parts.append(leaving_out.plain(factor, a, part.targets(len(self.classes_)) - learner.offset, weights))
+        home = x.device if isinstance(x, Tensor) and not x.is_mps else torch.device("cpu")
+        scores, leverage = (torch.cat(column) for column in zip(*parts, strict=True))
+        scores = (scores + learner.offset).to(home)
+        return scores[:, 0] if learner.targets.flat else scores, leverage.to(home)
 
     @property
     def task(self) -> str:
@@ -377,6 +431,17 @@ class OSELM(HeadModule):
         _require_one_label(self.settings, targets.task)
         return targets, chunk
 
+    def _learned(self, x: Any, y: Any, weight: Any) -> Chunk:
+        """Rows that the head is said to have learned, with the weights that it gave them."""
+        learner = self._fitted()
+        if self.settings.forgetting < 1:
+            raise ValueError("With forgetting below 1 a row's weight depends on its age, so it cannot be removed.")
+        targets, chunk = self._chunk(learner, learner.targets, x, y, weight, refuses_far=False)
+        if targets is not learner.targets:
+            unknown = np.setdiff1d(targets.known, self.classes_)[0].item()
+            raise ValueError(f"This head has not learned the class {unknown!r}.")
+        return _weighed(learner, targets, chunk)
+
     def _blockwise(self, x: Any, read: Callable[[Tensor], Tensor]) -> Tensor:
         layer = self.layer_
         x = as_features(x, layer)
@@ -410,6 +475,12 @@ def _weighed(learner: Learner, targets: Targets, chunk: Chunk) -> Chunk:
         return chunk
     by_class = settings.class_weights(targets.known, from_file)
     return chunk._replace(weight=chunk.weights() * by_class[to_host(chunk.t)[0]])
+
+
+def _interval(x: Any, solution: Solution, centre: Tensor, leverage: Tensor, coverage: float) -> tuple[Any, Any]:
+    problem = solution.factor.problem
+    half = confidence.half_width(solution.estimate, leverage * (problem.mass / problem.evidence), coverage)
+    return _like(x, centre - half.view_as(centre)), _like(x, centre + half.view_as(centre))
 
 
 def _like(x: Any, result: Tensor) -> Any:

@@ -94,15 +94,17 @@ class Buffer:
 
     def find(self, chunk: Chunk) -> np.ndarray | None:
         """The place of each of these rows, with its target and weight, or None if one is missing."""
-        held = self.since(0)
-        candidates = np.flatnonzero(np.isin(held.x[:, 0].numpy(force=True), chunk.x[:, 0].numpy(force=True)))
-        places: dict[bytes, list[int]] = {}
-        for place, row in zip(candidates.tolist(), _as_bytes(held.take(candidates)), strict=True):
-            places.setdefault(row, []).append(place)
-        try:
-            return np.array([places[row].pop() for row in _as_bytes(chunk)])
-        except (KeyError, IndexError):
-            return None
+        places = places_in(self.since(0), chunk)
+        return None if (places < 0).any() else places
+
+
+def places_in(held: Chunk, chunk: Chunk) -> np.ndarray:
+    """The place in `held` of each of `chunk`'s rows, with its target and weight, or -1. No place is given twice."""
+    candidates = np.flatnonzero(np.isin(held.x[:, 0].numpy(force=True), chunk.x[:, 0].numpy(force=True)))
+    places: dict[bytes, list[int]] = {}
+    for place, row in zip(candidates.tolist(), _as_bytes(held.take(candidates)), strict=True):
+        places.setdefault(row, []).append(place)
+    return np.array([found.pop() if (found := places.get(row)) else -1 for row in _as_bytes(chunk)], np.int64)
 
 
 def buffer_of(chunk: Chunk) -> Buffer:

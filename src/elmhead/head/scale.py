@@ -8,12 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from elmhead.devices import upload
 from elmhead.strays import ORDINARY, bulk_of
 
 SAMPLE_ROWS = 4096  # calibration looks at no more rows than this
+SPARE_GAIN = 3.0  # a unit-length code in the spare inputs is then about as long in Z as a known category
 LONGEST_TAIL = 1e6  # spreads beyond an edge; further values all look the same
 
 
@@ -39,7 +41,13 @@ class Scale:
         spread = torch.where(varies, spread, borrowed)
 
         mean = torch.where(varies, bulk.mean, bulk.low)  # exactly, so that a constant column is all zeros in Z
-        return cls(mean, 1 / spread, bulk.edge(spread), cls(mean, 1 / spread).profile(x))
+        steps = (2 * (bulk.edge(spread) / ORDINARY).log2()).round()  # an exact edge would give the farthest row away
+        return cls(mean, 1 / spread, ORDINARY * (steps / 2).exp2(), cls(mean, 1 / spread).profile(x))
+
+    def with_spare(self, count: int) -> "Scale":
+        """With this many more inputs, which are left as they are but for a fixed gain."""
+        values = {"mean": 0.0, "gain": SPARE_GAIN, "edge": ORDINARY, "usual": 0.0}
+        return Scale(**{name: F.pad(tensor, (0, count), value=values[name]) for name, tensor in self.tensors().items()})
 
     def __call__(self, x: Tensor) -> Tensor:
         """(D, M) inputs of this scale's precision to (D, M) Z."""

@@ -38,6 +38,7 @@ class Settings:
     init: str
     scale: bool
     intercept: bool
+    spare: int = 0
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -49,7 +50,9 @@ class Settings:
                 plain[name] = bool(getattr(self, name))
         fewest = 0 if plain.get("direct") else 1
         self._require("hidden", _is(self.hidden, Integral, fewest), f"a whole number, {fewest} or more")
-        self._require("seed", _is(self.seed, Integral, 0), "a whole number, 0 or more")
+        for name in ("seed", "spare"):
+            self._require(name, _is(getattr(self, name), Integral, 0), "a whole number, 0 or more")
+            plain[name] = int(getattr(self, name))
         self._require("ridge", self.ridge == "auto" or _is(self.ridge, Real, 0), '"auto" or a number, 0 or more')
         self._require("forgetting", _is(self.forgetting, Real, 1e-3) and self.forgetting <= 1, "from 0.001 to 1")
         if self.class_weight not in (None, "balanced"):
@@ -59,7 +62,7 @@ class Settings:
             plain["class_weight"] = [(np.asarray(label).item(), float(weight)) for label, weight in pairs.items()]
         if self.task != "classification":
             self._require("class_weight", self.class_weight is None, f"None for {self.task}")
-        plain |= {"hidden": int(self.hidden), "seed": int(self.seed), "forgetting": float(self.forgetting)}
+        plain |= {"hidden": int(self.hidden), "forgetting": float(self.forgetting)}
         vars(self).update(plain, ridge=self.ridge if self.ridge == "auto" else float(self.ridge))
 
     @property

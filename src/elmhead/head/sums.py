@@ -78,8 +78,8 @@ class Sums:
         if forgetting < 1:
             youth = forgetting ** np.arange(rows - 1.0, -1, -1)
             weight = chunk.weights() * youth
-            self.multiply(forgetting**rows)
-            self.evidence = self.evidence * forgetting**rows + float(youth.sum())
+            self.fade(forgetting**rows)
+            self.evidence += float(youth.sum())
         else:
             self.evidence += rows
         self.mass += rows if weight is None else float(weight.sum())
@@ -117,6 +117,10 @@ class Sums:
                 value = getattr(self, name)
                 value *= factor**field.power
                 setattr(self, name, value)
+
+    def fade(self, factor: float) -> None:
+        self.multiply(factor)
+        self.evidence *= factor
 
     def absorb(self, other: "Sums", sign: int = 1) -> None:
         """Add, or subtract, sums with the same outputs and offset. Rounding errors add either way."""
@@ -184,16 +188,39 @@ class Sums:
         moved: dict[str, Any] = {name: tensor.to(device, copy=True) for name, tensor in self.tensors().items()}
         return replace(self, **moved)
 
-    def selected(self, axis: str, source: Tensor) -> "Sums":
-        """Along axis "w" or "c", entry j becomes what entry `source[j]` was, or zeros where that is -1."""
+    def selected(self, columns: Tensor) -> "Sums":
+        """The sums of only these columns of A."""
         changed: dict[str, Any] = {}
-        for name, tensor in self.tensors().items():
-            for dim, letter in enumerate(FIELDS[name].axes if name in FIELDS else "c"):
-                if letter == axis:
-                    if axis == "c":  # the last axis of any tensor that has it
-                        tensor = torch.constant_pad_nd(tensor, (0, 1))
-                    changed[name] = tensor = tensor.index_select(dim, source % tensor.shape[dim])
+        for name, field in FIELDS.items():
+            for dim in (dim for dim, letter in enumerate(field.axes) if letter == "w"):
+                changed[name] = changed.get(name, getattr(self, name)).index_select(dim, columns)
         return replace(self, **changed)
+
+    def regrouped(self, places: np.ndarray, outputs: int) -> "Sums":
+        """Output j is added to output `places[j]` of `outputs` new ones, or dropped where that is -1."""
+        index = upload(places % (outputs + 1), self.offset.device)
+        changed: dict[str, Any] = {}
+        for name in ("offset", *(name for name, field in FIELDS.items() if field.axes.endswith("c"))):
+            tensor = getattr(self, name)
+            added = tensor.new_zeros(*tensor.shape[:-1], outputs + 1).index_add_(-1, index, tensor)
+            changed[name] = added[..., :outputs].contiguous()
+        return replace(self, **changed)
+
+    def remove_mean(self, output: int) -> None:
+        """Take out a class's mean. Of its rows, only the scatter about that mean stays, which belongs to no class."""
+        mass, rows = float(self.totals[output]), round(float(self.support[output]))
+        if mass > 0:
+            self.gram.addr_(self.cross[:, output], self.cross[:, output] / mass, alpha=-1)
+        left = 1 - rows / max(self.rows, 1)
+        self.profile *= round(self.profiled * left) / max(self.profiled, 1)
+        self.profiled, self.near = round(self.profiled * left), self.near * left
+        self.mass, self.rows = self.mass - mass, self.rows - rows
+
+    def centre(self) -> Tensor:
+        """(C,) the targets' means, as an offset that tells of no single row. One that is as good already stays."""
+        step = self.totals / self.mass
+        is_off = step.abs() > 1e-9 * (self.squares / self.mass).clamp(min=0).sqrt() + 1e-15 * self.offset.abs()
+        return (self.offset + step * is_off) * (self.support > 0)
 
     def shift(self, offset: Tensor) -> None:
         """Measure the targets from another origin."""

@@ -17,6 +17,7 @@ from torchvision.datasets import CIFAR10
 
 from elmhead.data import archives
 from elmhead.data.encoders import Images, Words
+from elmhead.data.encoders.texts import word_hash
 from elmhead.data.readers import ArrayFile, Cifar, Folder, Imdb
 from elmhead.data.sources import Items, Zipped
 from elmhead.data.splits import split
@@ -40,7 +41,7 @@ def test_a_picture_reads_the_same_however_it_is_stored(tmp_path):
     for number, form in enumerate(forms):
         form.save(tmp_path / f"{number}.png")
     plain.rotate(90).save(tmp_path / "turned.png", exif=turned)
-    found = Images((3, 32, 32))([*sorted(tmp_path.iterdir()), plain, GREY])
+    found = Images((3, 32, 32), crop_mode="center")([*sorted(tmp_path.iterdir()), plain, GREY])
     np.testing.assert_array_equal(found, np.broadcast_to(GREY, found.shape))
 
 
@@ -80,7 +81,7 @@ def test_bad_folders_name_the_cause(pictures, tmp_path):
 
 def test_words():
     words = Words.fitted([["It's good, GOOD<br />good 映画", "bad bad it's"]], vocabulary=4, length=3)
-    assert words.words == ["good", "it's", "bad"]
+    assert words.words == [word_hash(word) for word in ("good", "it's", "bad")]
     assert words(["good bad unseen it's good", "", "bad"]).tolist() == [[3, 2, 1], [0, -1, -1], [3, -1, -1]]
 
 

@@ -4,91 +4,26 @@ import csv
 import io
 import json
 import pickle
-import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
-import timm
-import torch
-import transformers
+from examples import ALL_ROWS, frame, reviews, saved
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import assert_batch, blobs
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from sklearn.datasets import load_digits
 
 from elmhead import load
 from elmhead.model import has_been_updated, ledger
 
-ALL_ROWS = ("data.val_fraction=0", "data.test_fraction=0")
-WORDS = {"happy": ["good", "fine", "great"], "sad": ["bad", "poor", "awful"], "loud": ["bang", "crash", "boom"]}
-
-
-def frame(labels, rows=60, seed=0):
-    random, code = np.random.default_rng(seed), np.arange(rows) % len(labels)
-    where = np.array([sum(label.encode()) % 19 for label in labels])[code]
-    columns = {"x": where + random.normal(0, 0.1, rows), "kind": random.choice(["a", "b"], rows)}
-    return pd.DataFrame(columns | {"label": np.array(labels)[code]})
-
-
-def saved(table, path):
-    table.to_csv(path, index=False)
-    return path
-
 
 def rows_of(output):
     return list(csv.DictReader(io.StringIO(output)))
-
-
-def reviews(labels, rows=60):
-    random = np.random.default_rng(0)
-    y = np.resize(labels, rows)
-    return [" ".join(["the", "film", *random.choice(WORDS[label], 1 + i % 6)]) for i, label in enumerate(y)], y
-
-
-@pytest.fixture
-def table_model(train, tmp_path):
-    path = saved(frame(["007", "=1+1"]), tmp_path / "first.csv")
-    return train("data=table", f"data.path={path}", "data.target=label", "elm.hidden=40", *ALL_ROWS)["model"]
-
-
-@pytest.fixture
-def timm_model(train, pictures, monkeypatch):
-    create = timm.create_model
-    with monkeypatch.context() as patch:
-        patch.setattr(timm, "create_model", lambda name, pretrained, **more: create(name, **more))
-        data = ("data=folder", f"data.path={pictures('first')}", "data.size=32", *ALL_ROWS)
-        return train(*data, "backbone=timm", "backbone.name=test_resnet", "elm.layer=layer2")["model"]
-
-
-@pytest.fixture
-def hf_model(train, tmp_path):
-    words = [
-        "[PAD]",
-        "[UNK]",
-        "[CLS]",
-        "[SEP]",
-        "[MASK]",
-        "the",
-        "film",
-        *(w for group in WORDS.values() for w in group),
-    ]
-    transformers.BertTokenizer({word: i for i, word in enumerate(words)}).save_pretrained(tmp_path / "bert")
-    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
-    torch.manual_seed(0)
-    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained(tmp_path / "bert")
-    texts, y = reviews(["happy", "sad"])
-    path = saved(pd.DataFrame({"id": range(60), "review": texts, "mood": y}), tmp_path / "reviews.csv")
-    data = ("data=table", f"data.path={path}", "data.target=mood", "data.size=12")
-    run = train(*data, "backbone=hf", f"backbone.name={tmp_path / 'bert'}", "elm.layer=encoder.layer.0")
-    shutil.rmtree(tmp_path / "bert")
-    return run["model"]
 
 
 def test_predictions_keep_labels_as_typed_and_as_text(table_model, elmhead, tmp_path):
@@ -240,39 +175,6 @@ def test_a_file_cannot_name_code(timm_model):
         )
         with pytest.raises(ValueError, match="damaged|no architecture"):
             load(changed)
-
-
-def assert_exports(elmhead, path, inputs):
-    status, _, error = elmhead("export", path, path.with_suffix(".onnx"))
-    assert status == 0, error
-    model, session = load(path), onnxruntime.InferenceSession(path.with_suffix(".onnx"))
-    (found,) = session.run(["probabilities"], {"input": model.encode(inputs)})
-    np.testing.assert_allclose(found, model.predict_proba(inputs), atol=1e-3)
-    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes_.tolist()
-    assert str(Path(torch.__file__).parent).encode() not in path.with_suffix(".onnx").read_bytes()
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        "backbone.width=0.1 trainer.max_epochs=1 elm.layer=[5,55] elm.max_width=100",
-        "backbone=lstm trainer.max_epochs=1 elm.activation=rbf elm.direct=true",
-        "backbone=lrf elm.activation=gelu",
-    ],
-)
-def test_export_of_built_in_backbones(train, elmhead, settings):
-    assert_exports(elmhead, train(*settings.split())["model"], load_digits().data[:9])
-
-
-def test_export_of_tables_pictures_and_texts(table_model, timm_model, hf_model, train, elmhead, tmp_path):
-    assert_exports(elmhead, table_model, frame(["007"], 5))
-    assert_exports(elmhead, timm_model, tmp_path / "first")
-    assert_exports(elmhead, hf_model, reviews(["sad"], 5)[0])
-    run = train(
-        "data=table", f"data.path={tmp_path / 'reviews.csv'}", "data.target=mood", "backbone=rnn", "data.size=8"
-    )
-    assert run["head/test_accuracy"] > 0.9
-    assert_exports(elmhead, run["model"], reviews(["sad"], 5)[0])
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,6 @@ class Backbone(nn.Module):
     is_pretrained = False  # if so, `fetch` gets it by name, with its preprocessing
     has_one_logit = False  # for two classes
     usual_rows: ClassVar[Signature] = Signature((3, 32, 32), 10)  # the paper's data for it, for `elmhead layers`
-    maps_channels_last = False  # whether 4-D outputs are (rows, height, width, channels)
     net: nn.Module
 
     def __init__(self, signature: Signature, shape: tuple[int, ...] | None = None, **options: Any) -> None:
@@ -93,6 +92,10 @@ class Backbone(nn.Module):
     def named_layers(self) -> dict[str, nn.Module]:
         """Every module that can be cut at."""
         return {"input": self.input} | {name or "output": module for name, module in self.net.named_modules()}
+
+    def has_channels_last(self, shape: tuple[int, ...]) -> bool:
+        """Whether a layer's maps, of this shape for one row, are (height, width, channels)."""
+        return False
 
     def stages(self) -> list[str]:
         """The layers that get numbers: the network's children, with lists of layers opened up."""

@@ -148,6 +148,6 @@ class BackboneCut(Cut):
         return joined if places is None else [layer[places] for layer in joined]
 
     def _pooled(self, output: Tensor, real: Tensor | None) -> Tensor:
-        if self.network.maps_channels_last and output.ndim == 4 and output.shape[1] == output.shape[2]:
+        if output.ndim == 4 and self.network.has_channels_last(output.shape[1:]):
             output = output.permute(0, 3, 1, 2)
         return super()._pooled(output, real)

@@ -9,11 +9,13 @@ import numpy as np
 
 from elmhead.data.sources import Items
 
-SUFFIXES = {
-    # Formats that Pillow cannot read are listed too, so that such a file is named and not silently left out.
-    "images": ("png", "jpg", "jpeg", "jfif", "bmp", "gif", "tif", "tiff", "webp", "ppm", "pgm", "avif", "heic", "heif"),
-    "texts": ("txt", "md", "text"),
-}
+PICTURES = """
+    apng avif avifs blp bmp bw cur dcx dds dib fit fits flc fli ftc ftu gbr gif icb icns ico im j2c j2k jfif jif jp2 jpc
+    jpe jpeg jpf jpg jpx mpo msp pbm pcd pcx pfm pgm png pnm ppm psd pxr qoi ras rgb rgba sgi tga tif tiff vda vst webp
+    xbm xpm
+"""
+NEED_PLUGINS = "heic heif jxl"  # Pillow alone cannot read these; such a file is named, and not silently left out
+SUFFIXES = {"images": {*PICTURES.split(), *NEED_PLUGINS.split()}, "texts": {"txt", "md", "text"}}
 ADVICE = "Put each class's files in a subfolder named after it; `elmhead update` also takes --label."
 SPLIT = re.compile(r"(train|val|test)(ing|id|idation)?[ _-]?(set|data|images)?", re.IGNORECASE)
 
@@ -34,12 +36,14 @@ def subfolders(folder: Path) -> list[Path]:
     return [folder / entry.name for entry in _entries(folder) if entry.is_dir()]
 
 
-def files_in(folder: Path, kind: str) -> list[Path]:
-    """The visible files of one kind, at any depth, in a fixed order."""
-    files = []
+def files_in(folder: Path, kind: str, inside: tuple[Path, ...] = ()) -> list[Path]:
+    """The visible files of one kind, at any depth, in a fixed order. `inside` holds the folders that led here."""
+    files: list[Path] = []
+    if (real := folder.resolve()) in inside:  # a link that leads back up
+        return files
     for entry in _entries(folder):
         if entry.is_dir():
-            files += files_in(folder / entry.name, kind)
+            files += files_in(folder / entry.name, kind, (*inside, real))
         elif _is(entry, kind):
             files.append(folder / entry.name)
     return files
@@ -60,12 +64,18 @@ def read_classes(folder: Path, kind: str | None = None, only: tuple[str, ...] = 
     if loose := [entry.name for entry in _entries(folder) if _is(entry, "images") and kind != "texts"]:
         raise ValueError(f"{folder / loose[0]} is in no class folder. {ADVICE}")
     for tried in [kind] if kind else SUFFIXES:
-        files = [files_in(path, tried) for path in classes]
+        files = [files_in(path, tried, (folder.resolve(),)) for path in classes]
         if any(files):
             break
     for path, found in zip(classes, files, strict=True):
         if not found:
             wanted = " or ".join([tried] if any(files) or kind else SUFFIXES)
             raise ValueError(f"The class folder {path} holds no {wanted}.")
-    names = [unicodedata.normalize("NFC", path.name) for path in classes]  # macOS decomposes accents
+    names = [class_name(path) for path in classes]
     return Items(tried, [file for found in files for file in found]), np.repeat(names, [len(f) for f in files])
+
+
+def class_name(folder: Path) -> str:
+    """The folder's name as text, with any byte that is not UTF-8 written like \\xe9."""
+    name = folder.name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", name)  # macOS decomposes accents

@@ -90,7 +90,7 @@ def test_a_data_frame_of_a_file_is_the_same_rows(labels, train, tmp_path):
     )
     assert model.encoder.left_out == ["id"]
     assert model.forget(pd.read_csv(path)[:10].assign(junk=[1, "a"] * 5)) == 0
-    assert model.update(pd.read_csv(path)).classes_.tolist() == sorted(labels)
+    assert model.update(pd.read_csv(path)).classes_.astype(str).tolist() == sorted(labels)
 
 
 def test_training_again_does_not_replace_an_updated_model(table_model, elmhead, shell, tmp_path):

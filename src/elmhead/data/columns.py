@@ -1,9 +1,11 @@
-"""What a table's columns mean: numbers, categories or free text as inputs, and labels or numbers as the target."""
+"""The table encoder of format 1 models, whose files and pickles name it here. New models have `tables/encoder.py`.
 
-import re
-from collections import Counter
-from collections.abc import Sequence
+It must go on giving the values that those models were trained with.
+"""
+
+import unicodedata
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,85 +13,53 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from elmhead.data.encoders import Encoder
-from elmhead.data.tables import dates
-from elmhead.data.tables.cells import count_numbers, is_missing
-from elmhead.data.tables.table import Batch, Table, key_of
+from elmhead.data.notices import counted
+from elmhead.data.tables import dates, review
+from elmhead.data.tables.cells import each_distinct, is_ascii
+from elmhead.data.tables.table import Batch
 
-BATCH = 2**16
-MAX_CATEGORIES = 256  # rarer ones, like unseen ones, are all zeros
-MAX_NUMBERED_CLASSES = 20  # a target with more distinct whole numbers is a quantity
+MISSING = pa.array(["", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"])
+FIRST_YEAR = 1977  # of two-digit years: 50 years before that format's release
+MAX_CATEGORIES = 256  # a column with this many left its rarer ones out, and those may be nine cells in ten
 
 
 @dataclass
 class Columns(Encoder):
-    """Numbers and dates, with the median where one is missing and a flag for that, and one-hot categories.
+    """Numbers and dates, with a usual value where one is missing and a flag for that, and one-hot categories.
 
-    A model of format 1 may have `fences`: such a column becomes two, the part within them and the part beyond.
+    A column with `fences` becomes two: the part within them, and the part beyond.
     """
 
     kind = "table"
-    columns: list[dict[str, Any]]  # name, and either categories, or "mean" to fill gaps, flag and perhaps day_first
+    spare = 0  # so it learns no new categories
+    columns: list[dict[str, Any]]  # name, and either categories, or mean, flag and perhaps fences and day_first
     left_out: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.shape = (sum(map(_width, self.columns)),)
         self.names = [column["name"] for column in self.columns]
 
-    @classmethod
-    def fitted(cls, table: Table, rows: np.ndarray, names: list[str], categorical: Sequence[str]) -> "Columns":
-        forced = {table.position(name) for name in categorical}
-        numeric = [name for name in mostly_numeric(table, names) if table.position(name) not in forced]
-        first = next(table.batches(BATCH, rows))
-        serial = [name for name in numeric if _is_serial(first, name)]
-        others = [name for name in names if name not in numeric and table.position(name) not in forced]
-        dated = [name for name in others if dates.holds_dates(first, name)]
-        numbers = {name: _Numbers() for name in (*numeric, *dated)}
-        counts: dict[str, Counter[str]] = {name: Counter() for name in names if name not in numbers}
-        for batch in table.batches(BATCH, rows):
-            for name in numeric:
-                hint = f". If the column holds categories, add data.categorical=[{name}]"
-                numbers[name].add(batch.numbers(name, hint))
-            for name in dated:
-                numbers[name].add(dates.days(batch, name, None))
-            for name, seen in counts.items():
-                found = _categories(batch, name).value_counts()
-                seen.update(dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True)))
-                if len(seen) > BATCH:
-                    counts[name] = Counter(dict(seen.most_common(BATCH // 2)))
-        columns: list[dict[str, Any]] = []
-        for name in names:
-            if name in numbers and numbers[name].count and name not in serial:
-                columns.append({"name": name, "flag": numbers[name].count < len(rows), "mean": numbers[name].median})
-                if name in dated:
-                    columns[-1]["day_first"] = table.day_first.get(name)
-            elif name in counts and set(counts[name]) != {""}:
-                common = counts[name].most_common(MAX_CATEGORIES)
-                repeated = sum(count for cell, count in common if count > 1 and cell)
-                # Cells that hardly ever repeat are identifiers or free text.
-                if len(common) <= 20 or 10 * repeated >= len(rows) - counts[name][""] or table.position(name) in forced:
-                    columns.append({"name": name, "categories": sorted(cell for cell, _ in common)})
-        if not columns:
-            raise ValueError(f"{table.name} has no numbers or categories to learn from. For text, use backbone=hf.")
-        return cls(columns, [name for name in names if name not in [column["name"] for column in columns]])
-
     def input_names(self) -> list[str]:
-        """The column that each encoded value comes from, with its category."""
+        """What to call each encoded value."""
         names = []
         for column in self.columns:
-            kinds = [f"={category}" for category in column.get("categories", ())] or ["", " is missing"]
-            names += [column["name"] + kind for kind in kinds[: _width(column)]]
+            parts = [f", category {number + 1}" for number in range(len(column.get("categories", ())))]
+            parts = parts or ["", *[" is missing"] * column["flag"], *[" beyond its fences"] * ("fences" in column)]
+            names += [column["name"] + part for part in parts]
         return names
+
+    def understood(self) -> list[tuple[str, str]]:
+        """Each column's name, and how it is read."""
+        return [(own["name"], _description(own)) for own in self.columns] + [(n, "left out") for n in self.left_out]
 
     def __call__(self, batch: Batch) -> np.ndarray:
         encoded, at = np.zeros((len(batch), *self.shape)), 0
         for column in self.columns:
             if "categories" in column:
-                index = pc.index_in(_categories(batch, column["name"]), pa.array(column["categories"]))
-                index = index.fill_null(-1).to_numpy()
+                index = _places(column, batch.column(column["name"]))
                 encoded[index >= 0, at + index[index >= 0]] = 1
             else:
-                name = column["name"]
-                values = dates.days(batch, name, column["day_first"]) if "day_first" in column else batch.numbers(name)
+                values = _values(column, batch)
                 encoded[:, at] = np.where(np.isnan(values), column["mean"], values)
                 if column["flag"]:
                     encoded[:, at + 1] = np.isnan(values)
@@ -100,112 +70,57 @@ class Columns(Encoder):
             at += _width(column)
         return encoded
 
+    def reviewed(self, source: Any, learning: bool) -> "Columns":
+        """Refuse a column that is not what it was in training."""
+        review.note_gaps(source, [own["name"] for own in self.columns if own.get("flag") is False])
+        categorical = {own["name"]: own for own in self.columns if "categories" in own}
+        tests = {name: partial(_are_known, column) for name, column in categorical.items()}
+        for name, unseen in review.unseen_cells(source, tests, _text).items():
+            categories = categorical[name]["categories"]
+            usual_share = 0.9 if len(categories) == MAX_CATEGORIES else 0
+            unseen.judge(usual_share, any(review.hold_figures(categories)), can_learn=False)
+        return self
+
+    def joined(self, other: Encoder) -> "Columns":
+        if other != self:
+            raise ValueError("These models read their tables differently, so they are not copies of one model.")
+        return self
+
 
 def _width(column: dict[str, Any]) -> int:
     return len(column["categories"]) if "categories" in column else 1 + column["flag"] + ("fences" in column)
 
 
-class _Numbers:
-    """What the batches of a numeric column show."""
-
-    def __init__(self) -> None:
-        self.count, self.median = 0, 0.0  # of the first batch that has any number
-
-    def add(self, values: np.ndarray) -> None:
-        values = values[~np.isnan(values)]
-        if len(values) and not self.count:
-            self.median = float(np.median(values))
-        self.count += len(values)
+def _description(column: dict[str, Any]) -> str:
+    if "categories" in column:
+        return counted(_width(column), "category", "categories")
+    return "date" if "day_first" in column else "number"
 
 
-def _categories(batch: Batch, name: str) -> pa.Array:
-    text = pc.replace_substring_regex(batch.text(name), r"^(-?)0*(\d+)(\.0)?$", r"\1\2")  # pandas makes 007 into 7.0
-    return pc.if_else(is_missing(text), "", pc.utf8_lower(pc.utf8_normalize(text, "NFC")))
+def _values(column: dict[str, Any], batch: Batch) -> np.ndarray:
+    name = column["name"]
+    if "day_first" in column:
+        return dates.days(batch, name, column["day_first"], FIRST_YEAR)
+    if pa.types.is_duration((cells := batch.column(name)).type):  # counted in whatever unit the file has
+        return cells.cast(pa.int64()).to_numpy(zero_copy_only=False).astype(np.float64)
+    return batch.numbers(name)
 
 
-def _is_serial(batch: Batch, name: str) -> bool:
-    """A number that only tells rows apart would pull predictions far off for later rows."""
-    named = re.search(r"(^|[\s_])(?i:id|index|unnamed: 0)$|[a-z](Id|ID)$", name)
-    return (
-        bool(named) and len(batch.column(name).unique()) == len(batch) >= 10 and "." not in batch.text(name)[0].as_py()
-    )
+def _text(cells: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
 
 
-def mostly_numeric(table: Table, names: list[str]) -> list[str]:
-    """Columns where most cells are numbers, or where many numbers stand beside a word or two such as "unknown"."""
-    counts, varied = np.zeros((len(names), 2), int), np.zeros(len(names), bool)
-    for batch in table.batches(BATCH):
-        for i, name in enumerate(names):
-            numbers, present = count_numbers(batch.column(name))
-            counts[i] += numbers, present
-            if MAX_NUMBERED_CLASSES < numbers <= present / 2:
-                numbers, present = count_numbers(batch.column(name).unique())
-                varied[i] |= numbers > max(MAX_NUMBERED_CLASSES, 0.9 * present)
-    return [
-        name for name, is_numeric in zip(names, (2 * counts[:, 0] > counts[:, 1]) | varied, strict=True) if is_numeric
-    ]
+def _composed(text: pa.Array) -> pa.Array:
+    """Some versions of Arrow stored the categories with their accents taken apart."""
+    return text if is_ascii(text) else each_distinct(text, partial(unicodedata.normalize, "NFC"))
 
 
-def input_names(table: Table, target: str, ignore: Sequence[str]) -> list[str]:
-    unwanted = {table.position(name) for name in (target, *ignore)}
-    names = [name for name in table.columns if table.position(name) not in unwanted]
-    if not names:
-        raise ValueError(f"{table.name} has no column besides the target {target!r}.")
-    return names
+def _places(column: dict[str, Any], cells: pa.Array) -> np.ndarray:
+    """Each cell's number among the categories, or -1."""
+    text = pc.replace_substring_regex(_text(cells), r"^(-?)0*(\d+)(\.0)?$", r"\1\2")  # pandas makes 007 into 7.0
+    text = pc.if_else(pc.is_in(pc.ascii_lower(text), MISSING), "", pc.utf8_lower(_composed(text)))
+    return pc.index_in(_composed(text), _composed(pa.array(column["categories"]))).fill_null(-1).to_numpy()
 
 
-def text_column(table: Table, names: list[str]) -> str | None:
-    """The column with the most words a cell, if that is at least 3 or it is the only column."""
-    batch = next(table.batches(1000))
-    words = {name: pc.mean(pc.count_substring(batch.text(name), " ")).as_py() + 1 for name in names}
-    best = max(names, key=words.__getitem__)
-    return best if words[best] >= 3 or (len(names) == 1 and not mostly_numeric(table, names)) else None
-
-
-def task_of(table: Table, target: str) -> str:
-    """Regression for a mostly numeric target that has fractions or many values, unless they are codes like 007."""
-    if not mostly_numeric(table, [target]):
-        return "classification"
-    distinct: set[float] = set()
-    rows = 0
-    for batch in table.batches(BATCH):
-        if pc.match_substring_regex(batch.text(target), r"^0\d+$").true_count:
-            return "classification"
-        values = batch.numbers(target, ". If the column holds classes, add data.task=classification")
-        _require_targets(batch, target, np.isnan(values))
-        distinct.update(np.unique(values).tolist())
-        if len(distinct) > MAX_NUMBERED_CLASSES or not all(value.is_integer() for value in distinct):
-            return "regression"
-        rows += len(batch)
-    return "regression" if len(distinct) > max(rows * 2 // 3, 4) else "classification"
-
-
-def targets_of(table: Table, target: str, task: str) -> np.ndarray:
-    """Labels as they were typed, or numbers."""
-    parts = []
-    for batch in table.batches(BATCH):
-        column = batch.column(target)
-        if task == "regression":
-            values = batch.numbers(target)
-            missing = np.isnan(values)
-        elif pa.types.is_integer(column.type) and not column.null_count:
-            values, missing = column.to_numpy(), np.zeros(len(batch), bool)
-        else:
-            coded = pc.utf8_normalize(batch.text(target), "NFC").dictionary_encode()
-            values = np.array(coded.dictionary.to_pylist(), str)[coded.indices.to_numpy()]
-            missing = values == ""
-        _require_targets(batch, target, missing)
-        parts.append(values)
-    return np.concatenate(parts)
-
-
-def _require_targets(batch: Batch, target: str, missing: np.ndarray) -> None:
-    if missing.any():
-        batch.refuse(target, int(missing.argmax()), "is missing, and every row needs a target")
-
-
-def find_target(table: Table, target: str | None) -> str:
-    if target is None:
-        raise ValueError(f"Name the column to predict with data.target=. {table.name} has: {', '.join(table.columns)}.")
-    table.position(target)
-    return next(name for name in table.columns if key_of(name) == key_of(target))
+def _are_known(column: dict[str, Any], cells: list[str]) -> list[bool]:
+    return (_places(column, pa.array(cells, pa.string())) >= 0).tolist()

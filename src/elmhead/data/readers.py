@@ -8,12 +8,19 @@ import numpy as np
 
 from elmhead.data import archives, folders
 from elmhead.data.dataset import Dataset
-from elmhead.data.labels import is_one_hot
+from elmhead.data.labels import as_targets
 from elmhead.data.npz import npz_names, npz_part
 from elmhead.data.sources import Items, Source
 from elmhead.data.splits import split
+from elmhead.data.tables import is_table
 
 Parts = dict[str, tuple[Source, np.ndarray]]  # rows and labels under "train", and perhaps "val" and "test"
+
+
+def _source(given: Any) -> Any:
+    """A path, unless it is None or a table in memory."""
+    is_in_memory = is_table(given) and not isinstance(given, Path)
+    return given if given is None or is_in_memory else Path(str(given)).expanduser()
 
 
 @dataclass
@@ -21,7 +28,7 @@ class Reader:
     name: str
     path: Any = None
     test_path: Any = None
-    target: str | None = None
+    target: Any = None  # one name, or a list
     task: str = "auto"
     val_fraction: float = 0.1
     test_fraction: float = 0.2
@@ -32,17 +39,23 @@ class Reader:
     ignore: Any = ()  # one name, or a list
     categorical: Any = ()
     decimal: str | None = None
+    picture: str | None = None
+    separator: str | None = None
+    extras: bool = True
+    labels: Any = None  # given apart from a table in memory
 
     def __post_init__(self) -> None:
-        if self.task not in ("auto", "classification", "regression"):
-            raise ValueError(f"data.task must be auto, classification or regression; got {self.task!r}.")
+        if self.task not in ("auto", "classification", "multilabel", "regression"):
+            raise ValueError(f"data.task must be auto, classification, multilabel or regression; got {self.task!r}.")
         for key in ("size", "vocabulary"):
             if (value := getattr(self, key)) is not None and value < 1:
                 raise ValueError(f"data.{key} must be 1 or more; got {value!r}.")
         for key in ("val_fraction", "test_fraction"):
             if not 0 <= (value := getattr(self, key)) < 1:
                 raise ValueError(f"data.{key} must be at least 0 and under 1; got {value!r}.")
-        self.path, self.test_path = (p if p is None else Path(str(p)).expanduser() for p in (self.path, self.test_path))
+        self.path, self.test_path = _source(self.path), _source(self.test_path)
+        if self.target is not None:
+            self.target = list(map(str, self.target)) if isinstance(self.target, list | tuple) else str(self.target)
         self.ignore, self.categorical = (
             [str(name) for name in (names if isinstance(names, list | tuple) else [names])]
             for names in (self.ignore, self.categorical)
@@ -117,22 +130,17 @@ class Imdb(Reader):
 
 
 class TableFile(Reader):
-    def read(self, seed: int, downloads: Path, takes: tuple[str, ...]) -> Dataset:
-        from elmhead.data import columns
-        from elmhead.data.tables.table import Table, TextColumn
+    """`path` and `test_path` are files, or tables in memory."""
 
-        paths = {"train": self._own_path()} | ({"test": self.test_path} if self.test_path else {})
-        tables = {key: Table(path, self.decimal, [self.target] if self.target else []) for key, path in paths.items()}
-        target = columns.find_target(tables["train"], self.target)
-        inputs = columns.input_names(tables["train"], target, self.ignore)
-        task = columns.task_of(tables["train"], target) if self.task == "auto" else self.task
-        text = self.text or ("texts" in takes and columns.text_column(tables["train"], inputs))
-        parts: Parts = {
-            key: (TextColumn(table, text) if text else table, columns.targets_of(table, target, task))
-            for key, table in tables.items()
-        }
-        dataset = self._split(self.path, parts, [seed, 1], task, inputs=inputs, categorical=self.categorical)
-        dataset.columns = {"target": target} | ({"text": text} if text else {})
+    def read(self, seed: int, downloads: Path, takes: tuple[str, ...]) -> Dataset:
+        from elmhead.data.tables.training import labelled_tables
+
+        title = self.path if isinstance(self._own_path(), Path) else "table"
+        found = labelled_tables(self, takes)
+        parts: Parts = dict(zip(("train", "test"), zip(found.sources, found.labels, strict=True), strict=False))
+        options = {"inputs": found.inputs, "categorical": self.categorical, "extras": self.extras}
+        dataset = self._split(title, parts, [seed, 1], found.task, **options)
+        dataset.columns = found.columns
         return dataset
 
 
@@ -143,14 +151,10 @@ class ArrayFile(Reader):
         parts |= {key: npz_part(self.path, [f"_{key}"]) for key in ("val", "test") if f"x_{key}" in names}
         if self.test_path:
             parts["test"] = npz_part(self.test_path, ("_test", ""))
-        y, task = parts["train"][1], self.task
-        if is_one_hot(y) and task != "regression":
-            return self._split(self.path, {key: (x, hot.argmax(1)) for key, (x, hot) in parts.items()}, [seed, 1])
-        if task == "auto":
-            distinct = np.unique(y)
-            quantity = y.dtype.kind == "f" and (len(distinct) > 20 or (distinct % 1).any())
-            counts = y.dtype.kind in "iu" and len(distinct) > max(20, len(y) // 2)
-            task = "regression" if quantity or counts or y.ndim == 2 else "classification"
-        if task == "classification" and y.ndim == 2:
-            raise ValueError(f"y in {self.path} has {y.shape[1]} columns, and classification needs one label a row.")
-        return self._split(self.path, parts, [seed, 1], task)
+        if len({y.shape[1:] for _, y in parts.values()}) > 1:
+            raise ValueError(f"The labels of the parts of {self.path} have different numbers of columns.")
+        _, task, label_names = as_targets(parts["train"][1], self.task)
+        parts = {key: (x, as_targets(y, task)[0]) for key, (x, y) in parts.items()}
+        dataset = self._split(self.path, parts, [seed, 1], task)
+        dataset.columns = {"labels": label_names} if task == "multilabel" else {}
+        return dataset

@@ -3,7 +3,7 @@
 import numpy as np
 
 from elmhead.data.dataset import Dataset
-from elmhead.data.labels import respelled
+from elmhead.data.labels import require_few, respelled
 from elmhead.data.sources import Source
 
 MAX_VALIDATION = 5000
@@ -28,8 +28,14 @@ def split(
                 f"No class of the {key} rows, such as {labels[rows[key][0]].item()!r}, is a training class."
             )
     strata = labels if task == "classification" else np.zeros(len(labels))
-    if task == "classification" and len(classes := np.unique(labels[rows["train"]])) < 2:
-        raise ValueError(f"{name} has only the class {classes[0].item()!r}; a classifier needs at least two.")
+    if task == "classification":
+        require_few(len(classes := np.unique(labels[rows["train"]])))
+        if len(classes) < 2:
+            raise ValueError(f"{name} has only the class {classes[0].item()!r}; a classifier needs at least two.")
+    if task == "multilabel":
+        if not labels.any():
+            raise ValueError(f"No row of {name} has a label.")
+        strata = _rarest_labels(labels)
     random = np.random.default_rng(seed)
     for key, fraction, most in (("test", test, len(labels)), ("val", val, MAX_VALIDATION)):
         if key not in rows:
@@ -38,6 +44,12 @@ def split(
             rows[key], rows["train"] = rows["train"][taken], rows["train"][~taken]
     sources = [parts[key][0] for key in order]
     return Dataset(name, sources, labels, task, random.permutation(rows["train"]), rows["val"], rows["test"])
+
+
+def _rarest_labels(matrix: np.ndarray) -> np.ndarray:
+    """A number for each row's rarest label, so that every label keeps a training row; -1 for a row with none."""
+    rarest_first = matrix[:, matrix.sum(0).argsort(kind="stable")]
+    return np.where(matrix.any(1), rarest_first.argmax(1), -1)
 
 
 def _stratified(strata: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:

@@ -1,96 +1,83 @@
-"""Numbers from table cells, with a decimal point or a decimal comma, and never by a guess."""
+"""Cells of any type as text, and the cells that mark a gap."""
 
-import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MISSING = pa.array(["", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"])
-PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-# Also with a unit or separators: a column of these is meant as numbers, and must not pass for categories.
-NUMBER_LIKE = r"^[(+\-\x{2212}$€£¥ ]*[.,]?\d[\d.,' \x{a0}\x{202f}]*([eE][+-]?\d+)?[ %$€£¥)\-]*$"
-DOTTED_DATE = r"^\d+\.\d\d?\.\d+$"
-MARKED = re.compile(r"[+-]?([\d.,]*)([.,])(\d+)([eE][+-]?\d+)?")
+from elmhead.data.spelling import GAP_MARKS
+
+GAPS = GAP_MARKS | {"none", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}  # among numbers, these too are gaps
+_GAPS = pa.array(sorted(GAPS))
+FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x3000: 0x20, 0xFFE5: 0xA5}
+EXACT = 2**53  # up to here, a float holds every whole number
 
 
-def is_number(cell: str) -> bool:
-    return bool(re.match(PLAIN, cell.strip().replace(",", ".")))
+def is_numeric(column: pa.Array) -> bool:
+    return pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
+
+
+def cell_text(cell: Any) -> str:
+    """A Python value as a file would hold it."""
+    if isinstance(cell, float):
+        return "" if cell != cell else str(int(cell)) if cell.is_integer() and abs(cell) <= EXACT else repr(float(cell))
+    if isinstance(cell, timedelta):
+        minutes, seconds = divmod(abs(cell.total_seconds()), 60)
+        return f"{'-' * (cell < timedelta(0))}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+    return "" if cell is None else str(cell)
+
+
+def each_distinct(column: pa.Array, change: Callable[[Any], str]) -> pa.Array:
+    """Text made by Python, which is slow, once for each distinct cell."""
+    coded = column.dictionary_encode()
+    return pa.array(map(change, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
 
 
 def as_text(column: pa.Array) -> pa.Array:
-    """Trimmed text, and "" for a null."""
+    """Trimmed text, and "" for a null. A value gives the same text whichever type holds it."""
     if pa.types.is_floating(column.type):
-        column = pc.if_else(pc.is_nan(column), None, column)
-    return pc.utf8_trim_whitespace(column.cast(pa.string())).fill_null("")
+        column = each_distinct(column.cast(pa.string()), lambda cell: cell_text(float(cell)))
+    elif pa.types.is_duration(column.type):
+        column = each_distinct(column.cast(pa.duration("us"), safe=False), cell_text)
+    elif pa.types.is_timestamp(column.type):
+        column = column.cast(pa.timestamp("us"), safe=False)  # in UTC, if it has a zone
+    text = pc.utf8_trim_whitespace(column if column.type == pa.string() else column.cast(pa.string()))
+    return text.fill_null("") if text.null_count else text
+
+
+def is_ascii(text: pa.Array) -> bool:
+    return not pc.string_is_ascii(text).false_count
+
+
+def narrowed(text: pa.Array) -> pa.Array:
+    """With ordinary digits and signs for the full-width ones of East Asian keyboards."""
+    if is_ascii(text) or not matches(text, r"[\x{ff01}-\x{ffe5}]").any():
+        return text
+    return each_distinct(text, lambda cell: cell.translate(FULL_WIDTH))
 
 
 def is_missing(text: pa.Array) -> pa.Array:
-    return pc.is_in(pc.ascii_lower(text), MISSING)
+    return pc.is_in(pc.ascii_lower(text), _GAPS)
 
 
-def count_numbers(column: pa.Array) -> tuple[int, int]:
-    """How many cells look like numbers, and how many are not missing."""
-    text = as_text(column)
-    present = text.filter(pc.invert(is_missing(text)))
-    try:
-        present.cast(pa.float64())
-    except pa.ArrowInvalid:
-        numbers, dates = (pc.match_substring_regex(present, pattern) for pattern in (NUMBER_LIKE, DOTTED_DATE))
-        return pc.and_not(numbers, dates).true_count, len(present)
-    return len(present), len(present)
+def with_nulls(text: pa.Array) -> pa.Array:
+    """Narrowed text, with a null for each gap."""
+    text = narrowed(text)
+    missing = is_missing(text)
+    return pc.if_else(missing, None, text) if missing.true_count else text
 
 
-@dataclass
-class Notation:
-    decimal: str = "."
-    certain: bool = False  # the file shows its decimal mark, so the other mark can only group thousands
-    doubtful: bool = False  # 1.234 could be either
+def flags(mask: pa.Array) -> np.ndarray:
+    return (mask.fill_null(False) if mask.null_count else mask).to_numpy(zero_copy_only=False)
 
-    @classmethod
-    def of(cls, rows: list[list[str]], delimiter: str, decimal: str | None) -> "Notation":
-        if decimal is not None:
-            if decimal not in ("point", "comma"):
-                raise ValueError(f"The decimal mark must be point or comma; got {decimal!r}.")
-            return cls("." if decimal == "point" else ",", certain=True)
-        votes = {".": 0, ",": 0}
-        for match in filter(None, (MARKED.fullmatch(cell.strip()) for row in rows for cell in row)):
-            whole, mark, fraction, exponent = match.groups()
-            could_group = len(fraction) == 3 and not exponent and re.fullmatch(r"[1-9]\d{0,2}", whole)
-            votes[mark] += not could_group and mark not in whole
-        mark = max(votes, key=votes.__getitem__)
-        return cls(mark, certain=votes[mark] > 0, doubtful=not votes[mark] and delimiter == ";")
 
-    def advice(self, cell: str) -> str:
-        if sign := re.search("[$€£¥%]", cell):
-            return f" (save the column without its {sign[0]})"
-        if not MARKED.fullmatch(cell):
-            return ""
-        if self.certain:
-            return f" (this table has decimal {'points' if self.decimal == '.' else 'commas'})"
-        return " for certain (name the decimal mark with data.decimal=point or comma, or with --decimal)"
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    return flags(pc.match_substring_regex(text, pattern))
 
-    def parse(self, column: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        """float64 values, NaN where missing, and which cells are neither a finite number nor missing."""
-        if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
-            values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-            return values, np.isinf(values)
-        text = as_text(column)
-        text = pc.if_else(is_missing(text), None, text)
-        if self.decimal == "." and not self.doubtful:
-            try:
-                return self.parse(text.cast(pa.float64()))
-            except pa.ArrowInvalid:
-                pass
-        group = r"[ '\x{a0}\x{202f}" + ({".": ",", ",": "."}[self.decimal] if self.certain else "") + "]"
-        text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-        grouped = pc.match_substring_regex(text, rf"^[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+([{self.decimal}]\d*)?$")
-        text = pc.if_else(grouped, pc.replace_substring_regex(text, group, ""), text)
-        if self.decimal == ",":
-            text = pc.replace_substring(pc.replace_substring(text, ".", "!"), ",", ".")
-        plain = pc.match_substring_regex(text, PLAIN)
-        if self.doubtful:
-            plain = pc.and_not(plain, pc.match_substring_regex(text, r"^[+-]?[1-9]\d{0,2}\.\d{3}$"))
-        values, infinite = self.parse(pc.if_else(plain, text, None).cast(pa.float64()))
-        return values, infinite | ~plain.fill_null(True).to_numpy(zero_copy_only=False)
+
+def value_counts(text: pa.Array) -> dict[str, int]:
+    found = text.value_counts()
+    return dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True))

@@ -105,6 +105,21 @@ class Calls(RuleBasedStateMachine):
     def prune(self, share):
         self.head.prune(int(share * self.head.layer_.width) + 1)
 
+    @precondition(lambda self: len(self.x))
+    @rule(ours=CHUNKS, theirs=CHUNKS)
+    def merge_a_copy(self, ours, theirs):
+        base, other, self.head = (pickle.loads(pickle.dumps(self.head)) for _ in range(3))
+        self.partial_fit(ours)
+        rows = self.chunk(**theirs | {"seed": ours["seed"] + 1})
+        self.head.merge(other.partial_fit(*rows), base=base)
+        self.remember(*rows)
+
+    @precondition(lambda self: self.task == "classification" and len(self.x))
+    @rule(new=st.integers(7, 12))
+    def rename(self, new):
+        self.head.rename(self.y[0], new)
+        self.y = np.where(self.y == self.y[0], new, self.y)
+
     @rule(through_a_file=st.booleans())
     def save_and_load(self, through_a_file):
         with tempfile.TemporaryDirectory() as folder:
@@ -132,6 +147,7 @@ class Calls(RuleBasedStateMachine):
         assert np.isfinite(
             head.predict_interval(asked) if self.task == "regression" else head.predict_proba(asked)
         ).all()
+        assert np.isfinite(head.familiarity(asked)).all()
 
     def assert_close(self, found, expected):
         tolerance = 1e-4 if self.dtype is np.float32 else 1e-6

@@ -36,6 +36,7 @@ def merged(learner: Learner, other: Learner, base: Learner) -> Learner:
     targets = total.targets.joined(added.targets).joined(start.targets)
     for part in (total, added, start):
         part.retarget(targets)
+    total.set_usual(learner.usual if by_rows else learner.lasting_usual())
     (_add_rows if by_rows else _add_sums)(total, added, start)
     total.lineage = replace(ours, marks=ours.marks | theirs.marks, edits=list(ours.edits))
     return total
@@ -96,7 +97,7 @@ def _add_rows(total: Learner, added: Learner, start: Learner) -> None:
 
 
 def _add_sums(total: Learner, added: Learner, start: Learner) -> None:
-    total.release()
+    total.release(entirely=True)
     sums, theirs, common = total.sums, added.lasting_sums(), start.lasting_sums()
     for older in (sums, common):
         older.fade(total.settings.forgetting ** max(theirs.rows - common.rows, 0))

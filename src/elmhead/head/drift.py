@@ -2,12 +2,12 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from elmhead.devices import upload
 from elmhead.head.hidden import HiddenLayer
+from elmhead.head.rows import evenly
 
 REVIEWED_ROWS = 512
 SHIFT = 0.3  # spreads: a column's mean or mean size may move this far before it is calibrated again
@@ -29,7 +29,8 @@ def has_drifted(layer: HiddenLayer, x: Tensor) -> bool:
     scale = layer.scale
     if scale.usual is None:
         return False
-    found = scale.profile(_sampled(x))
+    sample = x if len(x) <= REVIEWED_ROWS else x.index_select(0, upload(evenly(len(x), REVIEWED_ROWS), x.device))
+    found = scale.profile(sample)
     usual_size, moving = scale.usual[1], found[2]
     allowed = max(SHIFT, 4 / math.sqrt(len(x))) * usual_size.clamp(min=1)  # chance stays within 4 standard errors
     has_shifted = ((found - scale.usual)[:2].abs() > allowed).any(0)
@@ -53,11 +54,3 @@ def complaint(layer: HiddenLayer, profile: Tensor, rows: int) -> str | None:
         "this head was calibrated on, and it cannot calibrate again. It goes on learning, less well. To mend that, "
         "train anew on rows that span the whole range."
     )
-
-
-def _sampled(x: Tensor) -> Tensor:
-    """Rows that are spread evenly by the golden ratio, which keeps step with no period in the data."""
-    if len(x) <= REVIEWED_ROWS:
-        return x
-    places = np.arange(REVIEWED_ROWS) * (math.sqrt(5) - 1) / 2 % 1 * len(x)
-    return x.index_select(0, upload(places.astype(np.int64), x.device))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from elmhead.head.familiarity import Usual
 from elmhead.head.hidden import FARTHEST, HiddenLayer
 from elmhead.head.learner import Choice, Facts, Learner
 from elmhead.head.lineage import Lineage
@@ -43,6 +44,11 @@ def to_tensors(settings: Settings, learner: Learner | None, with_rows: bool = Fa
         gram_and_copies = {"gram": lower_triangle, "copies": sums.copies.table(sums.near > 0)}
         tensors = prefixed("sums.", centred.tensors() | gram_and_copies)
         tensors["marks"] = torch.from_numpy(np.array(sorted(lineage.marks), np.int64))
+        if usual := learner.usual if kept else learner.lasting_usual():
+            tensors |= {
+                "usual.quantiles": torch.from_numpy(usual.quantiles.copy()),
+                "usual.rows": torch.from_numpy(np.array(usual.rows)),
+            }
         tensors |= prefixed("layer.", layer.tensors())
         classes = None if targets.classes is None else [targets.classes.tolist(), targets.classes.dtype.str]
         facts |= {
@@ -98,6 +104,8 @@ def from_tensors(tensors: Tensors, device: torch.device) -> tuple[Settings, Lear
         found = Estimate(readout["freedom"], readout["evidence"], *errors)
         solution = Stored(torch.empty_like(sums.cross).copy_(stored["beta"]), readout["ridge"], found, sums.rows)
     learner.restore(targets, sums, kept, solution)
+    if usual := under("usual.", tensors):
+        learner.usual = Usual(_array(usual["quantiles"]), int(usual["rows"]))
     if "lineage" in facts:
         learner.lineage = Lineage(frozenset(tensors["marks"].tolist()), **facts["lineage"])
     else:

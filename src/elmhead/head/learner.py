@@ -18,6 +18,7 @@ from torch import Tensor
 
 from elmhead.devices import upload
 from elmhead.head import drift, rounding
+from elmhead.head.familiarity import Distances, Usual
 from elmhead.head.hidden import HiddenLayer, float32_is_degraded
 from elmhead.head.inputs import to_host
 from elmhead.head.kept import WARM_UP, KeptRows, capacity
@@ -34,6 +35,7 @@ from elmhead.kernels.small import product
 
 RECURSIVE_STEP = 1024  # the most rows that solver="recursive" gives Eq. 10 at once
 FEW_ROWS = 256  # so few scored rows are remembered, since a stream often predicts rows and then learns them
+OUTGROWN = 4  # the usual distances are measured again once the rows have grown this many times
 RECHOOSE = 0.25  # an automatic ridge is chosen again once this share of the rows is new
 
 
@@ -64,7 +66,9 @@ class Learner:
         self.choice: Choice | None = None
         self._sums = Sums.empty(layer, 0)
         self.lineage = Lineage()
+        self.usual: Usual | None = None  # from a file, from held-out rows, or from rows that are gone
         self._kept = KeptRows()
+        self._familiar: tuple[Distances, Usual | None] | None = None
         self._solution: Solution | Stored | None = None
         self._projected = Buffer()  # the first waiting rows, as Eq. 10 saw them: with A in place of the inputs
         self._scored: tuple[Tensor, Tensor] | None = None  # the rows of the last read, and their A
@@ -306,12 +310,37 @@ class Learner:
         self.choice = Choice(factor.ridge, self.rows, self.rows + RECHOOSE * sums.evidence)
         return factor
 
+    # Familiarity
+
+    def familiar(self) -> tuple[Distances, Usual | None]:
+        """Rows' distances from those learned, and what is usual for them, if that is known."""
+        if self._familiar is None or self._familiar[0].rows != self.rows:
+            if self._count_near_copies():
+                self._replace(self.sums)
+            distances = Distances(self.sums, self.layer, self.targets.task == "classification", self.problem().evidence)
+            witnesses = self.witnesses()
+            self._familiar = distances, (witnesses and Usual.of(distances.left_out(witnesses), self.rows)) or self.usual
+        return self._familiar
+
+    def witnesses(self) -> Chunk | None:
+        """Rows to measure the usual distances on, if that is due and they are enough to stand for all."""
+        if self.usual and self.rows <= OUTGROWN * self.usual.rows:
+            return None
+        rows = self._kept.witnesses(self.settings.forgetting)
+        return rows if rows and rows.rows >= min(self.rows / 4, 256) else None
+
+    def lasting_usual(self) -> Usual | None:
+        return self.familiar()[1] if self.rows and self.witnesses() else self.usual
+
+    def set_usual(self, usual: Usual | None, witnesses: Chunk | None = None) -> None:
+        self.usual, self._kept.sample, self._familiar = usual, witnesses, None
+
     # Changes other than new rows
 
     def _replace(self, sums: Sums, choose_afresh: bool = False) -> None:
         """Take changed sums, from which the next read starts. `choose_afresh` also forgets the last ridge."""
         self._sums, self._solution, self._projected = sums, None, Buffer()
-        self._scored = None
+        self._scored = self._familiar = None
         if choose_afresh:
             self.choice, self._safe_sizes = None, None
             self._kept.drop_count()
@@ -321,7 +350,7 @@ class Learner:
 
     def configure(self, settings: Settings) -> None:
         if settings.forgetting != self.settings.forgetting:  # the kept rows could no longer be weighed as they were
-            self.release()
+            self.release(entirely=True)
         self.choose_afresh()
         self.settings = settings
 
@@ -341,7 +370,7 @@ class Learner:
     def regroup(self, targets: Targets, places: np.ndarray) -> None:
         """Rename, join or retire outputs, as `retarget` would move them."""
         if (places < 0).any():  # the kept rows would no longer add up to the sums
-            self.release()
+            self.release(entirely=True)
         sums, old = self.sums, self.targets.known
         with uninterrupted():
             if targets.task == "classification":
@@ -407,7 +436,7 @@ class Learner:
         gone, places = self._sums_of(chunk), self._kept.buffer.find(chunk) if self.holds_all else None
         if places is None:
             self.sums.require_holds(gone, self.targets.task, self.settings.intercept)
-            self.release()
+            self.release(entirely=True)
         sums = self.sums
         gone.shift(sums.offset)
         gone.near = sums.near * gone.rows / sums.rows
@@ -434,6 +463,7 @@ class Learner:
         self._replace(sums, choose_afresh=True)
         if not self.rows:
             self._start_again(self.layer)
+            self.set_usual(None)
             self.retarget(Targets(self.settings.task))
         elif self.targets.task == "classification":
             self.retarget(Targets("classification", self.targets.known[stays]))
@@ -469,12 +499,16 @@ class Learner:
             self._replace(self._sums)
         return replace(self._sums, near=self._sums.near + self._kept.near)
 
-    def release(self) -> None:
-        """Let go of the kept rows for good."""
+    def release(self, entirely: bool = False) -> None:
+        """Let go of the kept rows for good. Unless `entirely`, a few stay as witnesses."""
+        entirely = entirely or self.settings.forgetting < 1  # they would fade
+        usual = self.lasting_usual() if entirely else self.usual
         if self._kept.keeping:
             self._sums = self.lasting_sums()
             self._kept.release()
             self.fix_layer()
+        if entirely:
+            self.set_usual(usual)
 
     def fix_layer(self) -> None:
         self.facts.next_review, self.facts.warming_up = None, False

@@ -44,6 +44,8 @@ def merge(learner: Learner, other: Learner) -> None:
     targets, kept = learner.targets.joined(other.targets), other.kept()
     keeps_rows = kept is not None and other.settings.forgetting == 1 and learner.can_keep(kept)
     part = _copy(other, targets, learner.layer.device, keeps_rows)
+    if not keeps_rows and other.rows > learner.rows and (usual := other.lasting_usual()):
+        learner.set_usual(usual)
     learner.retarget(targets)
     learner.absorb(part.sums, part.kept())
     learner.facts.format_1_weights = learner.facts.format_1_weights or other.facts.format_1_weights
@@ -78,6 +80,8 @@ def all_reduced(learner: Learner) -> Learner:
             sums.near = near_copies(learner.layer, rows.to(device)) or 0.0
     total = Learner(learner.settings, learner.layer, replace(learner.facts, next_review=None, warming_up=False))
     total.restore(targets, sums, None)
+    witnesses, places = learner.witnesses(), np.searchsorted(targets.known, learner.targets.known)
+    total.set_usual(learner.usual, witnesses and witnesses.rearranged(places, len(targets.known)))
     total.lineage = Lineage(frozenset().union(*gather(learner.marked().marks)))
     return total
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from elmhead.devices import upload
 from elmhead.head import branches, confidence, editing, leaving_out, merging, selection
+from elmhead.head.familiarity import TYPICAL, Usual
 from elmhead.head.hidden import HiddenLayer
 from elmhead.head.inputs import LARGEST, as_features, as_weights, checked, column_names, refuse_unusable, to_host
 from elmhead.head.learner import Facts, Learner
@@ -195,8 +196,9 @@ class OSELM(HeadModule):
 
         If both began as copies of one head, give that as `base`: only what `other` has changed since is added.
         """
+        heads: set[OSELM] = {self, other, base or self}
         with ExitStack() as locks, torch.inference_mode():
-            for head in sorted({self, other, base or self}, key=id):  # one order, so no deadlock
+            for head in sorted(heads, key=id):  # one order, so no deadlock
                 locks.enter_context(head._lock)
             if base is not None and base.calibrated:
                 return self._adopt(branches.merged(self._calibrated(), other._calibrated(), base._calibrated()))
@@ -273,6 +275,20 @@ class OSELM(HeadModule):
         known = torch.from_numpy(np.isin(y, self.classes_) if y.ndim == 1 else np.ones(len(y), bool))
         truth = torch.from_numpy(y[:, None] == self.classes_ if y.ndim == 1 else y[:, : len(self.classes_)])
         learner.facts.sharpening = confidence.best_sharpening(self._link, scores[known], truth[known])
+        return self
+
+    @writes
+    def familiarity(self, x: Any) -> Any:
+        """(rows,) from 0 to 1: the share of ordinary new rows that are less like the learned ones than this row is."""
+        distances, usual = self._fitted().familiar()
+        return _like(x, (usual or TYPICAL).share_further(self._blockwise(x, distances)))
+
+    @writes
+    def tune_familiarity(self, x: Any) -> Self:
+        """Take held-out rows as the ordinary ones. Worth doing when the backbone was trained on the head's rows."""
+        learner = self._fitted()
+        if usual := Usual.of(self._blockwise(x, learner.familiar()[0]), learner.rows):
+            learner.set_usual(usual)
         return self
 
     @reads

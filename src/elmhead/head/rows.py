@@ -22,6 +22,13 @@ class Chunk(NamedTuple):
     def take(self, rows: Any) -> "Chunk":
         return Chunk(self.x[rows], self.t[rows], None if self.weight is None else self.weight[rows])
 
+    def sampled(self, most: int) -> "Chunk":
+        if self.rows <= most:
+            return self
+        rows = evenly(self.rows, most)
+        x, t = (tensor.index_select(0, upload(rows, tensor.device)) for tensor in (self.x, self.t))
+        return Chunk(x, t, None if self.weight is None else self.weight[rows])
+
     def split(self, size: int) -> list["Chunk"]:
         """Parts of nearly equal length, at most `size`."""
         if self.rows <= size:
@@ -105,6 +112,11 @@ def places_in(held: Chunk, chunk: Chunk) -> np.ndarray:
     for place, row in zip(candidates.tolist(), _as_bytes(held.take(candidates)), strict=True):
         places.setdefault(row, []).append(place)
     return np.array([found.pop() if (found := places.get(row)) else -1 for row in _as_bytes(chunk)], np.int64)
+
+
+def evenly(rows: int, count: int) -> np.ndarray:
+    """The numbers of `count` rows, spread by the golden ratio, which keeps step with no period in the data."""
+    return (np.arange(count) * (5**0.5 - 1) / 2 % 1 * rows).astype(np.int64)
 
 
 def buffer_of(chunk: Chunk) -> Buffer:

@@ -51,6 +51,18 @@ def _placed(size: tuple[int, int], target: tuple[int, ...], crop: float, crop_mo
     return [pair.astype(int).tolist() for pair in placement(np.array(size, float), target, crop, crop_mode)]
 
 
+def _resized(image: Image.Image, size: tuple[int, int], method: int, box: tuple[float, ...]) -> Image.Image:
+    """The `box` of a picture at this (width, height). Across first: Pillow's own order changes with its version."""
+    left, top, right, bottom = box
+    if size == image.size and box == (0, 0, *size):
+        return image
+    reach = 3 * max((bottom - top) / size[1], 1) + 1  # of the widest filter
+    first, last = max(int(top - reach), 0), min(math.ceil(bottom + reach), image.height)
+    rows = image if last - first == image.height else image.crop((0, first, image.width, last))
+    narrow = rows.resize((size[0], rows.height), method, (left, 0, right, rows.height))
+    return narrow.resize(size, method, (0, top - first, size[0], bottom - first))
+
+
 @dataclass
 class Images(Encoder):
     """Files, PIL images or arrays to uint8 (channels, height, width): upright, on white, resized and cropped."""
@@ -140,7 +152,7 @@ class Images(Encoder):
         x0, y0, x1, y1 = max(left, 0), max(top, 0), min(left + width, new_width), min(top + height, new_height)
         step_x, step_y = zoom_x / block_x, zoom_y / block_y
         box = x0 * step_x, y0 * step_y, min(x1 * step_x, image.width), min(y1 * step_y, image.height)
-        image = image.resize((x1 - x0, y1 - y0), Image.Resampling[self.interpolation.upper()], box)
+        image = _resized(image, (x1 - x0, y1 - y0), Image.Resampling[self.interpolation.upper()], box)
         if image.size == (width, height):
             return image
         framed = Image.new(image.mode, (width, height), self.border[:channels])

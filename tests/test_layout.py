@@ -10,7 +10,7 @@ LEVELS = [
     "reports",
     "lightning",
     "model sklearn",
-    "head backbones data",
+    "head backbones data noise",
     "kernels storage distributed devices progress formats run_folder strays interrupts",
 ]
 LEVEL = {part: level for level, parts in enumerate(LEVELS) for part in parts.split()}

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Iterable, Sequence
+from types import SimpleNamespace
 from typing import Any, TextIO
 
 NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
@@ -15,6 +16,8 @@ def printable(text: str, keep: str = "") -> str:
 
     The characters in `keep` stay as they are.
     """
+    if text.isprintable():  # nearly always, and much quicker to ask
+        return text
     return UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
@@ -45,11 +48,20 @@ def formatted(measure: str, value: float | None, spread: float | None = None) ->
 
 
 def csv_writer(file: TextIO) -> Callable[[Iterable[Any]], Any]:
-    """Writes rows, with an apostrophe before any text that a spreadsheet would run as a formula."""
-    writer = csv.writer(file, lineterminator="\n")
+    """Writes rows, with an apostrophe before any text that a spreadsheet would run as a formula.
+
+    Tabs and line breaks stay, within quotes where needed. What else is unprintable is spelled out, and on a terminal
+    so is a carriage return.
+    """
+    # The csv module quotes only those line breaks that end its rows, so it is given both, and we drop the \r.
+    lines = SimpleNamespace(write=lambda line: file.write(line.removesuffix("\r\n") + "\n"))
+    writer, kept = csv.writer(lines, lineterminator="\r\n"), "\t\n" if file.isatty() else "\t\n\r"
 
     def safe(cell: Any) -> Any:
-        risky = isinstance(cell, str) and cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n"))
-        return f"'{cell}" if risky and not NUMBER.fullmatch(cell) else cell
+        if not isinstance(cell, str):
+            return cell
+        text = printable(cell, kept)
+        risky = text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n"))
+        return f"'{text}" if risky and not NUMBER.fullmatch(text) else text
 
     return lambda row: writer.writerow(map(safe, row))

@@ -3,11 +3,13 @@
 import atexit
 import gc
 import io
-import logging
 import os
 import sys
-import warnings
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
+
+from elmhead.noise import hushed
 
 # A wheel carries conf/ inside the package; a checkout keeps it at the top.
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -30,11 +32,16 @@ def tune_process() -> None:
 
 
 def quieten() -> None:
-    """Keep the libraries' chatter off the terminal."""
+    """Keep the libraries' known noise off the terminal, for the rest of this process."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no reason to fail
     if not debugging():
-        warnings.simplefilter("ignore")
-        warnings.filterwarnings("default", "The values of column")  # the head's StaleScaleWarning
-        warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-        logging.disable(logging.WARNING)
+        _hush_until_exit()
+
+
+@cache  # a sweep's process comes here for each job
+def _hush_until_exit() -> ExitStack:
+    """The cache keeps the result alive, and so keeps the context open."""
+    stack = ExitStack()
+    stack.enter_context(hushed())
+    return stack

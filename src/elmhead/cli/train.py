@@ -1,6 +1,5 @@
 """`elmhead-train` and `python train.py`: the Hydra entry point."""
 
-import re
 import shlex
 import sys
 from functools import cache
@@ -8,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import CompactHydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from elmhead.cli import CONF, MISTAKES, debugging, quieten, tune_process
+from elmhead.formats import printable
+from elmhead.pipeline.overrides import as_typed, is_sweep
 from elmhead.run_folder import ERROR, METRICS, UNFINISHED
-
-NAMES = ("data.path", "data.test_path", "data.target", "data.text", "backbone.weights", "cache_dir", "hydra.run.dir")
 
 
 def train(config: DictConfig) -> float | None:
@@ -38,13 +37,14 @@ def train(config: DictConfig) -> float | None:
         sweep = Sweep(str(folder.parent), _swept_layers(Path(context.sweep.dir))) if in_sweep else None
         metrics = run(config, folder, sweep)
     except (*MISTAKES, OmegaConfBaseException) as error:
+        message = printable(str(error), keep="\n")
         if in_sweep or note.exists():
-            note.write_text(f"{error}\n", "utf-8")
+            note.write_text(f"{message}\n", "utf-8")
         if in_sweep:  # Hydra runs the other jobs, and reports only the first failure
-            print(f"Job {folder.name} failed: {str(error).splitlines()[0]}", file=sys.stderr)
+            print(f"Job {folder.name} failed: {message.splitlines()[0]}", file=sys.stderr)
         if debugging():
             raise
-        raise CompactHydraException(f"Error: {error}") from None
+        raise CompactHydraException(f"Error: {message}") from None
     note.unlink(missing_ok=True)
     if in_sweep:
         print()
@@ -56,10 +56,9 @@ def _sweep_overrides(sweep_folder: Path) -> list[Any]:
     path = sweep_folder / "multirun.yaml"
     if not path.exists():
         return []
-    saved = OmegaConf.load(path).hydra
-    lines = [f"{key}={value}" for key, value in (saved.sweeper.get("params") or {}).items()] + list(
-        saved.overrides.task
-    )
+    saved = yaml.safe_load(path.read_text("utf-8"))["hydra"]
+    swept = saved["sweeper"].get("params") or {}
+    lines = [f"{key}={value}" for key, value in swept.items()] + saved["overrides"]["task"]
     return list({one.key_or_group: one for one in OverridesParser.create().parse_overrides(lines)}.values())
 
 
@@ -80,18 +79,11 @@ def _refuse_many_devices(config: DictConfig, context: Any) -> None:
         )
 
 
-def quoted(argument: str) -> str:
-    """Hydra's grammar refuses accents and brackets outside quotes, which file and column names often have."""
-    key, _, value = argument.partition("=")
-    if key in NAMES and re.search(r"[^ -~]|[()\[\]=&#!;'^<>]", value) and not value.startswith(("'", '"')):
-        return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
-    return argument
-
-
 def main() -> None:
     quieten()
     tune_process()
-    sys.argv[1:] = map(quoted, sys.argv[1:])
+    sweeping = is_sweep(sys.argv[1:])
+    sys.argv[1:] = [as_typed(argument, sweeping) for argument in sys.argv[1:]]
     try:
         hydra.main(str(CONF), "config", version_base="1.3")(train)()
     except KeyboardInterrupt:

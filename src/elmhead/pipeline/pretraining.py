@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import asdict
@@ -71,7 +72,7 @@ class Pretraining(pl.Callback):
 
     def _stored(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
         with suppress(FileNotFoundError, ValueError, SafetensorError), storage.reading(self.file, "backbone") as found:
-            os.utime(self.file)
+            self.cache.mark_used(self.file)
             return found
         return None
 
@@ -80,6 +81,9 @@ class Pretraining(pl.Callback):
             raise ValueError(f"Pretraining needs 2 training rows for each process; there are {rows}.")
         self.started = time.perf_counter()
         self.home = Path(self.settings.get("default_root_dir") or self.cache.entries) / self.key
+        if place()[0] == 0:
+            self.cache.require_writable()
+            _drop_damaged_checkpoints(self.home)
         trainer = self.parts.trainer(self.settings, self.home, [self, callback])
         kind = GraphedPretrainer if self.recipe.cuda_graph else Pretrainer
         module = kind(self.prepared.backbone, self.recipe, self.config.data.flip)
@@ -122,3 +126,20 @@ class Pretraining(pl.Callback):
             storage.write(self.file, "backbone", weights, {"history": prepared.history, "seconds": prepared.seconds})
             for resumable in self.home.glob("*.ckpt"):
                 resumable.unlink()
+
+
+def _drop_damaged_checkpoints(home: Path) -> None:
+    """They refer to each other, as the last does to the best. So if one is damaged, the fit starts afresh."""
+    paths = [path for path in home.rglob("*.ckpt") if path.is_file()]
+    if not all(map(_is_sound, paths)):
+        for path in paths:
+            path.unlink()
+
+
+def _is_sound(checkpoint: Path) -> bool:
+    """A checkpoint is a zip archive, whose checksums torch writes but does not check."""
+    try:
+        with zipfile.ZipFile(checkpoint) as archive:
+            return archive.testzip() is None
+    except (zipfile.BadZipFile, EOFError, OSError, ValueError, RuntimeError):
+        return False

@@ -6,6 +6,8 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from elmhead.formats import printable, shortened
+
 MAX_CLASSES = 200
 
 
@@ -28,7 +30,7 @@ def _drawn(counts: tuple[int, ...], classes: tuple[object, ...], split: str) -> 
     axes = figure.add_axes((0.2, 0.19, 0.76, 0.76), xlabel="predicted", ylabel="true", title=f"Head, {split} rows")
     axes.imshow(share, cmap="Blues", vmin=0, vmax=1)
     if count <= 25:
-        names = [str(name)[:14] for name in classes]
+        names = [shortened(printable(str(name)), 14) for name in classes]
         axes.set_xticks(range(count), names, rotation=45, ha="right", parse_math=False)
         axes.set_yticks(range(count), names, parse_math=False)
         for row, column in np.argwhere(matrix):

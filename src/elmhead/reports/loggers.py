@@ -8,6 +8,7 @@ import numpy as np
 from pytorch_lightning.loggers import Logger, TensorBoardLogger
 
 from elmhead.data.dataset import Dataset
+from elmhead.formats import printable
 
 HPARAMS = ("backbone", "S", "D", "i", "ridge")  # TensorBoard hides any after the fifth
 
@@ -15,7 +16,7 @@ HPARAMS = ("backbone", "S", "D", "i", "ridge")  # TensorBoard hides any after th
 @contextmanager
 def recording(loggers: list[Logger], settings: dict[str, Any]) -> Iterator[None]:
     for logger in loggers:
-        logger.log_hyperparams(settings)
+        logger.log_hyperparams(_as_text(settings))
     status = "failed"
     try:
         yield
@@ -43,8 +44,12 @@ def log_results(
     final = {name: value for name, value in metrics.items() if name.startswith("head/") or name.endswith(measure)}
     logger.log_metrics({name: value for name, value in final.items() if value is not None}, 0)
     if isinstance(logger, TensorBoardLogger):
-        _log_hparams(logger.experiment, settings, measure)
+        _log_hparams(logger.experiment, _as_text(settings), measure)
         _log_confusion(logger.experiment, dataset, predicted)
+
+
+def _as_text(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: printable(value) if isinstance(value, str) else value for key, value in settings.items()}
 
 
 def _log_hparams(writer: Any, settings: dict[str, Any], measure: str) -> None:

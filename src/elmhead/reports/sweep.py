@@ -10,7 +10,7 @@ import yaml
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from elmhead.formats import aligned, csv_writer, formatted
+from elmhead.formats import aligned, csv_writer, formatted, printable
 from elmhead.run_folder import DETAILS, ERROR, METRICS, UNFINISHED
 
 AXES = {"elm.hidden": "S", "elm.chunk": "D", "elm.layer": "i", "backbone": "backbone"}
@@ -41,7 +41,7 @@ def read_jobs(folder: Path) -> tuple[list[Job], dict[str, str]]:
         name, error = str(home.relative_to(folder)), home / ERROR
         if (home / METRICS).exists() and not error.exists():
             details, metrics = (json.loads((home / file).read_text()) for file in (DETAILS, METRICS))
-            jobs.append(Job(name, details["settings"], metrics, details["curve"], yaml.safe_load(path.read_text())))
+            jobs.append(Job(name, details["settings"], metrics, details["curve"], yaml.safe_load(path.read_bytes())))
         else:
             failed[name] = error.read_text("utf-8").partition("\n")[0] if error.exists() else UNFINISHED
     if not jobs:
@@ -73,8 +73,9 @@ def report(folder: Path) -> str:
         rows.append(
             [str(rank), *named, *scores, f"{job.metrics['head/fit_seconds']:.2f}", job.name, " ".join(job.overrides)]
         )
-    lines = [aligned(rows, "><>>>>>><<"), *(f"no result from {name}: {cause}" for name, cause in failed.items())]
-    return "\n".join([*lines, f"\nWrote {folder / 'report.csv'} and {folder / 'report.png'}."])
+    failures = [printable(f"no result from {name}: {cause}") for name, cause in failed.items()]
+    wrote = printable(f"Wrote {folder / 'report.csv'} and {folder / 'report.png'}.")
+    return "\n".join([aligned(rows, "><>>>>>><<"), *failures, "", wrote])
 
 
 def plot(jobs: list[Job]) -> Figure:
@@ -92,7 +93,7 @@ def plot(jobs: list[Job]) -> Figure:
         for number, label in enumerate(sorted(series, key=lambda text: (len(text), text))):
             x, y, spread = np.nan_to_num(np.array(sorted(_points(series[label], axis)), float).T)
             style = {"color": f"C{number}", "marker": "os^Dv<>"[number % 7], "markersize": 7, "fillstyle": "none"}
-            panel.plot(x, unit * y, label=label.replace("$", r"\$"), **style)
+            panel.plot(x, unit * y, label=printable(label).replace("$", r"\$"), **style)
             panel.fill_between(x, unit * (y - spread), unit * (y + spread), color=style["color"], alpha=0.15, lw=0)
         alone = {job.score("val", "backbone")[0] for job in jobs}
         if len(alone) == 1 and None not in alone:

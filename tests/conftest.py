@@ -33,6 +33,15 @@ def train(tmp_path):
     return train
 
 
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """`elmhead.train` on the CPU with a small head, and a cache of its own."""
+    from elmhead import train
+
+    fixed = [f"cache_dir={tmp_path_factory.mktemp('cache')}", "trainer.accelerator=cpu", "elm.hidden=60"]
+    return lambda inputs, labels=None, *overrides, target=None: train(inputs, labels, target, [*fixed, *overrides])
+
+
 @pytest.fixture
 def cuda_matmul():
     """CUDA's product settings, put back afterwards; monkeypatch cannot undo them."""

@@ -14,3 +14,4 @@ scale: true
 intercept: true
 forgetting: 1.0
 class_weight: null
+learn_held_out: true # once it is scored, the model also learns the rows that the run held out

@@ -9,3 +9,4 @@ init: uniform
 direct: false
 scale: false
 intercept: false
+learn_held_out: false

@@ -14,3 +14,4 @@ elm:
   ridge: 30000 # fixed, as a search at this size takes a minute after every task
   chunk: 1000
   tasks: 10
+  learn_held_out: false

@@ -7,9 +7,16 @@ if TYPE_CHECKING:
     from elmhead.head import OSELM
     from elmhead.lightning.callback import OSELMCallback
     from elmhead.model import Model, load
+    from elmhead.pipeline.in_python import train
 
-__all__ = ["OSELM", "Model", "OSELMCallback", "load"]
-_HOMES = {"OSELM": "head", "Model": "model", "load": "model", "OSELMCallback": "lightning.callback"}
+__all__ = ["OSELM", "Model", "OSELMCallback", "load", "train"]
+_HOMES = {
+    "OSELM": "head",
+    "Model": "model",
+    "load": "model",
+    "train": "pipeline.in_python",
+    "OSELMCallback": "lightning.callback",
+}
 
 
 def __getattr__(name: str) -> Any:

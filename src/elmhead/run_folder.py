@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 MODEL, METRICS, DETAILS, ERROR = "model.safetensors", "metrics.json", "run.json", "error.txt"
+HELD_OUT = "held_out.csv"
 UNFINISHED = "it has not finished"
 
 

@@ -122,7 +122,8 @@ def _checksum(tensors: dict[str, Tensor], facts: dict[str, Any]) -> int:
     checksum = zlib.crc32(json.dumps(facts).encode())
     for name, tensor in sorted(tensors.items()):
         checksum = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), checksum)
-        checksum = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, checksum)
+        flat = tensor.as_strided([tensor.numel()], [1])  # a reshape leaves any stride on one value, or none
+        checksum = zlib.crc32(flat.view(torch.uint8).numpy().data, checksum)
     return checksum
 
 

@@ -28,7 +28,7 @@ def test_two_processes_equal_one(shell, train, tmp_path, rows):
         assert two[key] == one[key]
     first, second = library.load(one["model"]), library.load(tmp_path / "two" / "model.safetensors")
     np.testing.assert_allclose(second.head(second.features(x)), first.head(first.features(x)), atol=1e-4)
-    np.testing.assert_array_equal(second.learned, first.learned)
+    np.testing.assert_array_equal(second.ledger.entries, first.ledger.entries)
     assert {path.name for path in tmp_path.iterdir()} == {"a.npz", "cache", "two", "run0"}
 
 

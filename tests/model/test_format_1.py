@@ -26,7 +26,7 @@ def test_a_model(name, tmp_path):
     assert model.predict(inputs).tolist() == pytest.approx(then["predicted"], abs=0.01)
     np.testing.assert_allclose(answers(model, inputs), then["answers"], rtol=1e-4, atol=1e-3)
     assert load(path).forget(inputs, then["labels"]) == then["never_learned"]
-    model.update(inputs, then["labels"]).save(tmp_path / "updated")
+    model.update(inputs, then["labels"], again=True).save(tmp_path / "updated")
     found = answers(load(tmp_path / "updated"), inputs)
     np.testing.assert_allclose(found, then["answers_after_update"], rtol=1e-4, atol=1e-3)
 

@@ -19,7 +19,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from elmhead import load
-from elmhead.model import has_been_updated, ledger
+from elmhead.model import has_been_updated, hashing
 
 
 def rows_of(output):
@@ -94,7 +94,7 @@ def test_a_data_frame_of_a_file_is_the_same_rows(labels, train, tmp_path):
 
 
 def test_training_again_does_not_replace_an_updated_model(table_model, elmhead, shell, tmp_path):
-    elmhead("update", table_model, tmp_path / "first.csv")
+    elmhead("update", table_model, tmp_path / "first.csv", "--again")
     done = shell(
         "elmhead-train", "data=table", "data.path=größe (1).csv", f"hydra.run.dir={table_model.parent}", check=False
     )
@@ -102,23 +102,25 @@ def test_training_again_does_not_replace_an_updated_model(table_model, elmhead, 
 
 
 def test_a_corrected_label_counts_as_an_update(table_model, tmp_path):
-    rows = len((model := load(table_model)).learned)
+    rows = len((model := load(table_model)).ledger)
     assert not has_been_updated(table_model, rows)
     table = pd.read_csv(tmp_path / "first.csv", dtype={"label": str})[:1]
     model.forget(table)
     model.update(table.assign(label="=1+1")).save(table_model)
-    assert len(model.learned) == rows and has_been_updated(table_model, rows)
+    assert len(model.ledger) == rows and has_been_updated(table_model, rows)
 
 
 def test_a_file_that_does_not_say_whether_it_was_updated_is_judged_by_its_rows():
-    rows = len(load(path := Path(__file__).parents[1] / "fixtures" / "model_format_1.safetensors").learned)
+    rows = len(load(path := Path(__file__).parents[1] / "fixtures" / "model_format_1.safetensors").ledger)
     assert [has_been_updated(path, count) for count in (rows, rows - 1)] == [False, True]
 
 
 def test_one_hot_labels_update_the_model_that_they_trained(train, tmp_path):
     x, y = blobs(60)
     np.savez(path := tmp_path / "a.npz", x=x, y=np.eye(3)[y])
-    model = load(train("data=arrays", f"data.path={path}", "elm.hidden=20", *ALL_ROWS)["model"]).update(path)
+    model = load(train("data=arrays", f"data.path={path}", "elm.hidden=20", *ALL_ROWS)["model"]).update(
+        path, again=True
+    )
     assert_batch(model.head, model.features(np.vstack([x, x])), np.tile(y, 2), tolerance=1e-4)
 
 
@@ -196,6 +198,8 @@ def test_a_model_of_format_1_still_opens_and_learns():
 
 @given(held=st.lists(st.integers(0, 5)), asked=st.lists(st.integers(0, 5)))
 def test_the_ledger_removes_each_entry_once(held, asked):
-    left, found = ledger.remove(np.sort(np.array(held, int)), np.array(asked, int))
+    ordered = np.sort(np.array(held, int))
+    places = hashing.places(ordered, np.array(asked, int))
+    left, found = np.delete(ordered, places[places >= 0]), places >= 0
     expected = [entry in held and not held.remove(entry) for entry in asked]
     assert (left.tolist(), found.tolist()) == (sorted(held), expected)

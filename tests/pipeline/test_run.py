@@ -29,7 +29,7 @@ def same_weights(first, second):
 
 
 def test_the_main_job_and_what_it_leaves(train, capsys, tmp_path):
-    run = train(*SMALL_VGG)
+    run = train(*SMALL_VGG, "elm.learn_held_out=false")
     assert json.loads((run["folder"] / "metrics.json").read_text()).items() <= run.items()
     assert min(run["head/test_accuracy"], run["head/val_accuracy"]) > 0.7 and run["backbone/test_accuracy"] > 0.4
     assert (run["head/rows"], run["head/parameters"], run["backbone/cached"]) == (1294, 6010, False)

@@ -1,145 +1,96 @@
-"""`elmhead`: the commands for a trained model."""
+"""`elmhead`: the commands for a trained model. Each one's module is imported only when it runs, so help is instant."""
 
 import argparse
+import io
 import os
 import pkgutil
 import sys
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from elmhead.cli import MISTAKES, debugging, quieten, tune_process
+from elmhead.cli import MISTAKES, debugging, tune_process
+from elmhead.noise import hushed
 from elmhead.run_folder import MODEL, model_file
 
-if TYPE_CHECKING:
-    from elmhead.model import Model
+LABELLED = "class folders, a table with the target column, or an .npz with x and y"
 
 
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser("elmhead", description="Use a model that elmhead-train wrote.")
     commands = top.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(action: object, text: str, takes_model: bool = True) -> argparse.ArgumentParser:
-        added = commands.add_parser(action.__name__, help=text, description=text)  # type: ignore[attr-defined]
-        added.set_defaults(action=action, decimal=None)
-        if takes_model:
-            added.add_argument("model", type=Path, metavar="MODEL", help=f"a {MODEL}, or its run's folder")
+    def command(action: str, text: str, model: str | None = "MODEL") -> argparse.ArgumentParser:
+        added = commands.add_parser(action.partition(":")[2], help=text, description=text)
+        added.set_defaults(action=action, decimal=None, target=None, skip_unreadable=False, module=None)
+        if model:
+            added.add_argument("model", type=Path, metavar=model, help=f"a {MODEL}, or its run's folder")
             added.add_argument("--module", metavar="package.Class", help="builds your own network, given no arguments")
         return added
 
-    predicting = command(predict, "write predictions to standard output")
-    predicting.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help="files, folders or tables")
-    predicting.add_argument("--format", choices=("csv", "jsonl"), default="csv", help="default: csv")
-    predicting.add_argument(
-        "--top-k", type=int, default=1, metavar="K", help="a line for each of the K likeliest classes"
+    predict = command("predictions:predict", "write predictions to standard output")
+    predict.add_argument(
+        "inputs", type=Path, nargs="+", metavar="INPUT", help="files, folders or tables; - answers each line of input"
     )
-    updating = command(update, "learn new rows and classes, in place")
-    updating.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help="class folders, a table or an .npz")
-    updating.add_argument("--forget", action="store_true", help="remove these rows instead")
-    updating.add_argument("--label", help="the class of all these inputs, which then need no class folders")
-    for one in (predicting, updating):
+    predict.add_argument("--top-k", type=int, metavar="K", help="a line for each of the K likeliest classes")
+    predict.add_argument("--unknown", metavar="LABEL", help="answer this for inputs unlike those that were learned")
+    predict.add_argument(
+        "--refuse", type=float, default=0.05, metavar="SHARE", help="of ordinary inputs that --unknown takes (0.05)"
+    )
+
+    evaluate = command("judging:evaluate", "score the model on labelled rows")
+    evaluate.add_argument("--html", type=Path, metavar="OUT", help="also write a page with the wrong and suspect rows")
+    evaluate.add_argument("--format", choices=("text", "json"), default="text", help="default: text")
+    audit = command("judging:audit", "list the labels that the model doubts, the most suspect first")
+    audit.add_argument("--top", type=int, metavar="N", help="list N rows; by default, all that it disagrees with")
+    for one in (evaluate, audit):
+        one.add_argument("inputs", type=Path, metavar="INPUT", help=LABELLED)
+    command("info:info", "say what a model file holds")
+
+    update = command("changes:update", "learn new rows and classes, in place")
+    update.add_argument("inputs", type=Path, nargs="+", metavar="INPUT", help=LABELLED)
+    update.add_argument("--label", help="the class of all these inputs, which then need no class folders")
+    either = update.add_mutually_exclusive_group()
+    either.add_argument("--forget", action="store_true", help="remove these rows instead")
+    either.add_argument("--again", action="store_true", help="learn even rows that were learned before")
+    classes = command("changes:classes", "list, rename, join or retire classes, in place")
+    classes.add_argument(
+        "--rename", nargs=2, action="append", default=[], metavar=("OLD", "NEW"), help="an existing NEW joins the two"
+    )
+    classes.add_argument("--retire", action="append", default=[], metavar="CLASS", help="never predict it again")
+    merge = command("changes:merge", "join copies of one model that were updated apart", model="BASE")
+    merge.add_argument("copies", type=Path, nargs="+", metavar="COPY", help="each began as a copy of BASE")
+    merge.add_argument("--out", type=Path, required=True, help="a new file, or one of those that are merged")
+
+    for one in (predict, audit):
+        one.add_argument("--format", choices=("csv", "jsonl"), default="csv", help="default: csv")
+    for one in (evaluate, audit, update):
+        one.add_argument("--target", metavar="COLUMN", help="the column of labels, if not named as in training")
+    for one in (predict, evaluate, audit, update):
         one.add_argument("--decimal", choices=("point", "comma"), help="for a table that does not show its own")
-    command(export, "write the backbone and head as one ONNX graph").add_argument("out", type=Path, metavar="OUT")
-    listing = command(layers, "print a backbone's layer numbers, names and shapes", takes_model=False)
-    listing.add_argument(
-        "backbone", metavar="BACKBONE", help="vgg16, rnn, ..., a timm or Hugging Face name, or a model"
-    )
-    listing.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as backbone.width=0.25")
-    command(report, "rank and plot a sweep", takes_model=False).add_argument("folder", type=Path, metavar="SWEEP_DIR")
+        one.add_argument("--skip-unreadable", action="store_true", help="go past a broken file, and name it")
+
+    export = command("others:export", "write the backbone and head as one ONNX graph")
+    export.add_argument("out", type=Path, metavar="OUT")
+    layers = command("others:layers", "print a backbone's layer numbers, names and shapes", model=None)
+    layers.add_argument("backbone", metavar="BACKBONE", help="vgg16, rnn, ..., a timm or Hugging Face name, or a model")
+    layers.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as backbone.width=0.25")
+    report = command("others:report", "rank and plot a sweep", model=None)
+    report.add_argument("folder", type=Path, metavar="SWEEP_DIR")
     return top
-
-
-def _model_path(arguments: argparse.Namespace) -> Path:
-    path = model_file(arguments.model)
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no model file {path}.")
-    return path
-
-
-def _named(target: str) -> object:
-    """The class or function that a user names, such as `package.Class`; it may be in the working folder."""
-    sys.path.append("")
-    try:
-        return pkgutil.resolve_name(target)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(f"Cannot import {target}: {error}") from error
-
-
-def _load(arguments: argparse.Namespace) -> "Model":
-    path = _model_path(arguments)
-    from elmhead.backbones.custom import instance
-    from elmhead.model import load
-
-    model = load(path, instance(_named(arguments.module)) if arguments.module else None)
-    model.decimal = arguments.decimal
-    return model
-
-
-def predict(arguments: argparse.Namespace) -> None:
-    from elmhead.cli.predictions import write_predictions
-
-    if arguments.top_k < 1:
-        raise ValueError(f"--top-k must be 1 or more; got {arguments.top_k}.")
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    write_predictions(_load(arguments), arguments.inputs, arguments.format, arguments.top_k, sys.stdout)
-
-
-def update(arguments: argparse.Namespace) -> None:
-    from filelock import FileLock
-
-    path = _model_path(arguments).resolve()
-    with FileLock(path.with_name(f".{path.name}.lock")):  # a second update waits, then starts from the first's result
-        for leftover in path.parent.iterdir():
-            if leftover.name.startswith(f".{path.name}.") and leftover.suffix == ".partial":
-                leftover.unlink()
-        model, skipped = _load(arguments), 0
-        rows, classes = model.head.rows_seen, set(model.classes_.tolist())
-        for inputs in arguments.inputs:
-            labels = None if arguments.label is None else [arguments.label] * len(inputs := model.open(inputs))
-            if arguments.forget:
-                skipped += model.forget(inputs, labels)
-            else:
-                model.update(inputs, labels)
-        if model.head.rows_seen == rows:
-            raise ValueError("The model has learned none of these rows, with these labels.")
-        model.save(path)
-    change, total = abs(model.head.rows_seen - rows), model.head.rows_seen
-    print(f"{'Forgot' if arguments.forget else 'Learned'} {change:,} rows; the model now holds {total:,}.")
-    if changed := sorted(classes ^ set(model.classes_.tolist())):
-        print(f"{'Removed' if arguments.forget else 'New'} classes: {', '.join(map(str, changed))}.")
-    if skipped:
-        print(f"Skipped {skipped:,} rows that it had not learned, such as validation and test rows.")
-
-
-def export(arguments: argparse.Namespace) -> None:
-    if arguments.out.suffix.lower() != ".onnx":
-        raise ValueError(f"OUT must end in .onnx; got {arguments.out}.")
-    model = _load(arguments)
-    from elmhead.model.export import export as write
-
-    difference = write(model, arguments.out)
-    print(f"Wrote {arguments.out}. onnxruntime's scores are within {difference:.0e} of the model's.")
-
-
-def layers(arguments: argparse.Namespace) -> None:
-    from elmhead.cli.layers import layers_of
-
-    print(layers_of(arguments.backbone, arguments.overrides))
-
-
-def report(arguments: argparse.Namespace) -> None:
-    from elmhead.reports.sweep import report as write
-
-    print(write(arguments.folder))
 
 
 def main(argv: list[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
-    quieten()
     tune_process()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no reason to fail
     try:
-        arguments.action(arguments)
+        if "model" in arguments and not (path := model_file(arguments.model)).is_file():  # before the slow imports
+            raise FileNotFoundError(f"There is no model file {path}.")
+        with nullcontext() if debugging() else hushed():
+            status = pkgutil.resolve_name(f"elmhead.cli.{arguments.action}")(arguments)
         sys.stdout.flush()
+        return status or 0
     except BrokenPipeError:  # such as `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except MISTAKES as error:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from elmhead.data.ahead import ahead
-from elmhead.data.encoders import Encoder
+from elmhead.data.encoders import Encoder, Unreadable
 from elmhead.data.fitting import fitted_encoder
 from elmhead.data.sources import Source, within
 
@@ -39,11 +39,19 @@ class Dataset:
         return {"val": self.val, "test": self.test}
 
     @property
+    def set_aside(self) -> np.ndarray:
+        """The held-out rows that the split took from the training data, and that no user gave as a set of their own."""
+        rows = np.sort(np.concatenate([self.val, self.test]))
+        return rows[rows < len(self.sources[0])]
+
+    @property
     def measure(self) -> str:
-        return "accuracy" if self.task == "classification" else "rmse"
+        return "rmse" if self.task == "regression" else "accuracy"
 
     @cached_property
     def classes(self) -> np.ndarray:
+        if self.task == "multilabel":
+            return np.array(self.columns["labels"])
         return np.unique(self.labels[self.train])
 
     @cached_property
@@ -55,13 +63,17 @@ class Dataset:
         ends = np.cumsum([len(source) for source in self.sources])
         return [self.digests[i] for i in np.unique(ends.searchsorted(rows, "right"))]
 
-    def encoded(self, encoder: Encoder, rows: np.ndarray, step: int = 1) -> Iterator[np.ndarray]:
-        """These ascending rows, a batch at a time."""
+    def by_source(self, rows: np.ndarray) -> Iterator[tuple[Source, np.ndarray]]:
+        """Each source that has some of these ascending rows, with their numbers in it."""
         start = 0
         for source in self.sources:
             if len(own := within(rows, start, len(source))):
-                yield from encoded(source, encoder, own, step)
+                yield source, own
             start += len(source)
+
+    def encoded(self, encoder: Encoder, rows: np.ndarray, step: int = 1) -> Iterator[np.ndarray]:
+        """These ascending rows, a batch at a time."""
+        return (batch for source, own in self.by_source(rows) for batch in encoded(source, encoder, own, step))
 
     def fit_encoder(self, steps: dict[str, Any] | None = None) -> Encoder:
         """The encoder, fitted on the training rows. A pretrained backbone brings its own `steps`."""
@@ -78,14 +90,37 @@ def encoded(source: Source, encoder: Encoder, rows: np.ndarray | None = None, st
 
     The next batches are encoded while one is in use.
     """
+    return (batch for batch, _ in readable(source, encoder, rows, step, skipping=False))
+
+
+def readable(
+    source: Source, encoder: Encoder, rows: np.ndarray | None, step: int, skipping: bool
+) -> Iterator[tuple[np.ndarray, dict[int, str]]]:
+    """As `encoded`. When `skipping`, a batch lacks its unreadable files, and comes with their places and faults."""
     size = int(np.clip(BATCH_VALUES // np.prod(encoder.shape), 16, 8192 if source.kind == "table" else 1024))
     size = step * max(size // step, 1)
     count, done, raw = len(source if rows is None else rows), 0, source.batches(size, rows)
     in_processes = count >= PROCESSES_FROM and source.kind in ("images", "texts")
     in_processes = in_processes and encoder.holds_lock(next(source.batches(1)))
-    for batch in ahead(encoder, raw, in_processes) if count > size else map(encoder, raw):
+    encode = partial(_encode, encoder, skipping)
+    for batch, faults in ahead(encode, raw, in_processes) if count > size else map(encode, raw):
         if batch.dtype.kind == "f" and not (usable := np.abs(batch).reshape(len(batch), -1).max(1) <= 1e30).all():
             row = done + int(usable.argmin())
             raise ValueError(f"Input row {row if rows is None else rows[row]} (from 0) holds NaN or infinity.")
         done += len(batch)
-        yield np.require(batch, requirements=["C_CONTIGUOUS", "WRITEABLE"])  # as torch wants it
+        yield np.require(batch, requirements=["C_CONTIGUOUS", "WRITEABLE"]), faults  # as torch wants it
+
+
+def _encode(encoder: Encoder, skipping: bool, raw: Any) -> tuple[np.ndarray, dict[int, str]]:
+    try:
+        return encoder(raw), {}
+    except Unreadable:
+        if not skipping:
+            raise
+    rows, faults = [], {}
+    for place, item in enumerate(raw):
+        try:
+            rows.append(encoder([item]))
+        except Unreadable as fault:
+            faults[place] = str(fault)
+    return np.concatenate(rows) if rows else np.zeros(0, np.uint8), faults

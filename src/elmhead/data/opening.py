@@ -26,7 +26,7 @@ def build_encoder(name: str, fields: dict[str, Any]) -> Encoder:
 
 def open_inputs(inputs: Any, encoder: Encoder, columns: dict[str, Any], decimal: str | None = None) -> Source:
     kind, path = encoder.kind, _as_path(inputs, encoder)
-    if kind == "table" or (kind == "texts" and is_table(path or inputs)):
+    if kind == "table" or (kind in folders.SUFFIXES and is_table(path or inputs)):
         return _table(path or inputs, encoder, columns, decimal)
     if path and path.suffix.lower() in (".npz", ".npy") and kind != "texts":
         if path.suffix.lower() == ".npy":
@@ -68,8 +68,15 @@ def open_labelled(
 
         source = _table(path or inputs, encoder, columns, decimal)
         return source, labels_of(source, columns, task)
+    if is_table(path or inputs):
+        raise ValueError("This model does not know which column holds the labels. Give them, or name it with --target.")
     carrier = "an .npz file with x and y" if encoder.kind == "arrays" else "a folder with a subfolder for each class"
     raise ValueError(f"{path or 'This input'} carries no labels; give {carrier}.")
+
+
+def file_of(inputs: Any) -> Path | None:
+    """The one file that `inputs` names, if it does."""
+    return Path(inputs) if isinstance(inputs, str | os.PathLike) and os.path.isfile(inputs) else None  # noqa: PTH113
 
 
 def _as_path(inputs: Any, encoder: Encoder) -> Path | None:

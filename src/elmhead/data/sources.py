@@ -4,6 +4,7 @@ import hashlib
 import math
 import zipfile
 from collections.abc import Iterator, Sequence
+from itertools import chain, compress
 from pathlib import Path
 from typing import IO, Any
 
@@ -28,6 +29,20 @@ class Source:
         """What to call each row in predictions."""
         return map(str, range(1, len(self) + 1))
 
+    def named(self, rows: np.ndarray) -> list[str]:
+        """The names of these ascending rows."""
+        is_wanted = np.zeros(rows.max(initial=-1) + 1, bool)
+        is_wanted[rows] = True
+        return list(compress(self.names(), is_wanted.tolist()))
+
+    def shown(self, rows: np.ndarray) -> list[str]:
+        """By what a person knows each of these ascending rows: its path, its text, or else its name."""
+        names = self.named(rows)
+        if self.kind not in ("images", "texts"):
+            return names
+        items = chain.from_iterable(self.batches(1024, rows))
+        return [str(item) if isinstance(item, str | Path) else name for item, name in zip(items, names, strict=True)]
+
 
 class Items(Source):
     """An array, or a list of paths, texts or pictures."""
@@ -49,11 +64,22 @@ class Items(Source):
             return digest_of_array(self.items)
         total = hashlib.sha256()
         for item in self.items:
-            total.update(hashlib.sha256(item.read_bytes() if isinstance(item, Path) else item.encode()).digest())
+            total.update(hashlib.sha256(_content(item)).digest())
         return total.hexdigest()
 
     def names(self) -> Iterator[str]:
         return (str(item if isinstance(item, Path) else row) for row, item in enumerate(self.items, 1))
+
+
+def _content(item: Any) -> bytes:
+    if isinstance(item, Path):
+        return item.read_bytes()
+    if isinstance(item, str):
+        return item.encode(errors="surrogatepass")
+    if isinstance(item, np.ndarray):
+        return digest_of_array(item).encode()
+    facts = item.mode, item.size, item.getpalette(), item.getexif().get(0x0112), item.info.get("transparency")
+    return repr(facts).encode() + item.tobytes()  # a PIL image, with its orientation
 
 
 class Zipped(Source):
@@ -65,8 +91,7 @@ class Zipped(Source):
             self.shape, self.by_column, self.dtype = _header(file)
         if self.dtype.kind not in "biuf" or len(self.shape) < 2 or not math.prod(self.shape):
             raise ValueError(f"{name} in {path} must be rows of numbers; it is {self.dtype}, of shape {self.shape}.")
-        colour = len(self.shape) == 4 and bool({self.shape[1], self.shape[3]} & {1, 3, 4})
-        self.kind = "images" if self.dtype == np.uint8 and (colour or len(self.shape) == 3) else "arrays"
+        self.kind = kind_of_array(self.shape, self.dtype)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -87,6 +112,12 @@ class Zipped(Source):
     def digest(self) -> str:
         with zipfile.ZipFile(self.path) as archive, archive.open(f"{self.name}.npy") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+
+
+def kind_of_array(shape: tuple[int, ...], dtype: np.dtype) -> str:
+    """Bytes in the shape of pictures are pictures."""
+    is_colour = len(shape) == 4 and bool({shape[1], shape[3]} & {1, 3, 4})
+    return "images" if dtype == np.uint8 and (is_colour or len(shape) == 3) else "arrays"
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:

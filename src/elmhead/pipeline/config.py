@@ -11,7 +11,7 @@ from hydra.utils import instantiate
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from elmhead.backbones import Backbone, Custom
+from elmhead.backbones import Backbone, Custom, HuggingFace, Identity, Timm
 from elmhead.data.readers import Reader
 from elmhead.head import OSELM
 from elmhead.lightning.recipe import Recipe
@@ -37,6 +37,7 @@ class Elm:
     intercept: bool
     forgetting: float
     class_weight: Any
+    learn_held_out: bool
 
     def __post_init__(self) -> None:
         for name in ("chunk", "max_chunks", "trials", "tasks", "max_width"):
@@ -45,13 +46,13 @@ class Elm:
         if self.layer == []:
             raise ValueError("elm.layer names no layer.")
 
-    def head(self, task: str, seed: int, direct_links: bool | str) -> OSELM:
+    def head(self, task: str, seed: int, direct_links: bool | str, spare: int = 0) -> OSELM:
         settings = asdict(self)
-        for name in ("layer", "chunk", "max_chunks", "trials", "tasks", "max_width"):
+        for name in ("layer", "chunk", "max_chunks", "trials", "tasks", "max_width", "learn_held_out"):
             del settings[name]
         if self.direct == "auto":
             settings["direct"] = direct_links
-        return OSELM(task=task, seed=seed, **settings)
+        return OSELM(task=task, seed=seed, spare=spare, **settings)
 
 
 @dataclass
@@ -61,6 +62,15 @@ class Data(Reader):
     def reader(self) -> Reader:
         settings = asdict(self)
         return built({"_target_": settings.pop("_target_")}, "data", _partial_=True)(**settings)
+
+
+@dataclass
+class Choice:
+    """Pretrained backbones, one of which the data chooses. Numbers and categories need none."""
+
+    pictures: str  # a timm model
+    picture_size: int | None  # unless `data.size` says otherwise
+    texts: str  # a Hugging Face model
 
 
 @dataclass
@@ -91,6 +101,20 @@ class Network:
             if unknown := arguments.keys() - known.keys():
                 raise ValueError(f"backbone.{min(unknown)} is not a setting of {network.kind.__name__}.")
         return network
+
+    @classmethod
+    def by_kind(cls, settings: dict[str, Any], on_gpu: bool) -> dict[str, "Network"]:
+        """The network for each kind of data that these settings can take. Without a `_target_`, they are a `Choice`."""
+        if "_target_" in settings:
+            network = cls.of(settings, on_gpu)
+            return dict.fromkeys(network.kind.takes, network)
+        choice, plain = _typed(Choice, settings, "backbone."), cls(Identity, {}, None, None)
+        return {
+            "images": cls(Timm, {"name": choice.pictures, "size": choice.picture_size}, None, None),
+            "texts": cls(HuggingFace, {"name": choice.texts}, None, None),
+            "table": plain,
+            "arrays": plain,
+        }
 
     @property
     def kind(self) -> Any:
@@ -132,8 +156,14 @@ class Config:
         )
         if self.trainer["accelerator"] == "auto":
             self.trainer["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
-        self.network = Network.of(self.backbone, on_gpu=self.trainer["accelerator"] != "cpu")
-        self.elm.head("classification", self.seed, self.network.kind.is_pretrained)  # it refuses bad settings
+        self.networks = Network.by_kind(self.backbone, on_gpu=self.trainer["accelerator"] != "cpu")
+        is_pretrained = any(network.kind.is_pretrained for network in self.networks.values())
+        self.elm.head("classification", self.seed, is_pretrained)  # it refuses bad settings
+
+    @property
+    def network(self) -> Network:
+        """The one that `backbone` names, where that is no `Choice`."""
+        return next(iter(self.networks.values()))
 
 
 def checked(config: DictConfig) -> Config:

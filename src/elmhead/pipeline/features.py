@@ -11,17 +11,15 @@ from torch import Tensor
 
 from elmhead.backbones.cut import BackboneCut, Cut, pooled
 from elmhead.backbones.tracing import device_of
-from elmhead.data.ahead import ahead
 from elmhead.data.sources import digest_of_array
 from elmhead.devices import upload
 from elmhead.distributed import gather, place
 from elmhead.head.inputs import to_host
-from elmhead.model import ledger
 from elmhead.pipeline.cache import Array, Cache, fingerprint
 from elmhead.pipeline.prepare import Prepared
 from elmhead.progress import progress
 
-HASHES = "#"  # the part that holds the ledger's hash of each row
+KEYS, EXTRAS = "#", "+"  # the parts that hold each row's keys for the ledger, and a table's extra columns
 CPU_ROWS, GPU_ROWS = 4096, 32_768  # taken from the store at once
 
 
@@ -60,12 +58,12 @@ class Features:
 class Extracted:
     features: Features
     logits: Features  # of a backbone that was trained on these labels
-    hashes: Features
+    keys: Features
     cached: bool
 
 
 def extract(prepared: Prepared, cut: Cut, rows: np.ndarray, cache: Cache, also: Sequence[str], keep: bool) -> Extracted:
-    """What `cut` gives for the ascending `rows`.
+    """What `cut` gives for the ascending `rows`, followed by the table's extra columns, if any.
 
     If the backbone has to run, the layers named in `also` are stored too, as many as fit in half of the cache.
     """
@@ -76,21 +74,24 @@ def extract(prepared: Prepared, cut: Cut, rows: np.ndarray, cache: Cache, also: 
     shapes = (layers.trace.shapes[layers.modules[name]] for name in names)
     widths = accumulate(pooled(torch.empty(0, *shape), cut.max_width).shape[1] for shape in shapes)
     also = [name for name, width in zip(names, widths, strict=True) if 8 * len(rows) * width <= cache.limit]
+    encoding, inputs = prepared.encoding, [*cuts, EXTRAS] if prepared.extras else cuts
 
-    def produce(missing: list[str]) -> Iterator[dict[str, Tensor]]:
-        names = [part for part in missing if part != HASHES] or cuts
+    def produce(missing: list[str]) -> Iterator[dict[str, Any]]:
+        names = [part for part in missing if part not in (KEYS, EXTRAS)] or cuts
         wider = BackboneCut(prepared.backbone, [layers.modules[name] for name in names], cut.max_width)
         if not len(rows):
             empty = [features[:0] for features in wider.each(prepared.backbone.example())]
-            yield {HASHES: torch.zeros(0, dtype=torch.int64), **dict(zip(names, empty, strict=True))}
-        batches = dataset.encoded(prepared.encoder, rows, wider.batch_size)
+            no_extras = torch.zeros(0, *prepared.extras.shape) if prepared.extras else None
+            yield {KEYS: torch.zeros(0, 2, dtype=torch.int64), EXTRAS: no_extras} | dict(zip(names, empty, strict=True))
         with progress("Features", len(rows)) as bar:
-            for batch, hashes in ahead(lambda batch: (batch, ledger.hash_rows(batch)), batches):
-                yield {HASHES: torch.tensor(hashes), **dict(zip(names, wider.each(batch), strict=True))}
-                bar.update(len(batch))
+            for source, own in dataset.by_source(rows):
+                for batch in encoding.batches(source, own, wider.batch_size, keyed=True):
+                    features = dict(zip(names, wider.each(batch.inputs), strict=True))
+                    yield {KEYS: torch.tensor(batch.keys), EXTRAS: batch.extras} | features
+                    bar.update(len(batch.rows))
 
     key = fingerprint(prepared.frozen_key, dataset.digest(rows), digest_of_array(rows), cut.max_width)
-    (hashes, *parts), cached = cache.arrays(key, [HASHES, *cuts, *logits], len(rows), produce, also, keep)
+    (keys, *parts), cached = cache.arrays(key, [KEYS, *inputs, *logits], len(rows), produce, also, keep)
     parts = [part.to(device) for part in parts]
-    features, scores = (Features(rows, own, device) for own in (parts[: len(cuts)], parts[len(cuts) :]))
-    return Extracted(features, scores, Features(rows, [hashes], torch.device("cpu")), cached)
+    features, scores = (Features(rows, own, device) for own in (parts[: len(inputs)], parts[len(inputs) :]))
+    return Extracted(features, scores, Features(rows, [keys], torch.device("cpu")), cached)

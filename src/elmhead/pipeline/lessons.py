@@ -53,11 +53,11 @@ class Plan:
 
 
 def score(truth: np.ndarray, predicted: np.ndarray, task: str) -> float | None:
-    """Accuracy, or the root mean squared error."""
+    """The share of rows that are wholly right, or the root mean squared error."""
     if not len(truth):
         return None
-    if task == "classification":
-        return float(np.mean(truth == predicted))
+    if task != "regression":
+        return float((truth == predicted).reshape(len(truth), -1).all(1).mean())
     return float(np.sqrt(np.mean(np.square(truth - predicted.reshape(truth.shape)))))
 
 

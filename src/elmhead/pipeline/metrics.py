@@ -26,6 +26,7 @@ def of_backbone(prepared: Prepared, logits: Features) -> dict[str, Any]:
         else:
             mean, spread = prepared.target_scale()
             predicted = logits.read(rows) * spread + mean
+            predicted = predicted > 0.5 if dataset.task == "multilabel" else predicted
         metrics[key] = score(dataset.labels[rows], predicted, dataset.task)
     return metrics | {"backbone/parameters": prepared.parameters, "backbone/train_seconds": prepared.seconds}
 
@@ -38,6 +39,10 @@ def of_head(dataset: Dataset, head: OSELM, lessons: list[Lesson]) -> dict[str, A
         key = f"head/{split}_{dataset.measure}"
         metrics[key] = float(np.mean(scores)) if len(rows) else None
         metrics[f"{key}_std"] = float(np.std(scores, ddof=1)) if len(rows) and scores[1:] else None
+        if dataset.task != "regression" and len(rows):
+            name, measure = ("f1", _f1) if dataset.task == "multilabel" else ("recall", _mean_recall)
+            scores = [measure(dataset.labels[rows], lesson.predicted[split]) for lesson in lessons]
+            metrics[f"head/{split}_{name}"] = float(np.mean(scores))
     if "test" in (curve := mean_curve(lessons))[0]:
         metrics["head/mean_test_accuracy_over_tasks"] = float(np.mean([point["test"] for point in curve]))
     found = head.diagnostics(exact=head.layer_.width <= RANK_NODES)
@@ -51,6 +56,21 @@ def of_head(dataset: Dataset, head: OSELM, lessons: list[Lesson]) -> dict[str, A
         "head/trials": len(lessons),
         "features/width": head.layer_.inputs,
     }
+
+
+def _f1(truth: np.ndarray, predicted: np.ndarray) -> float:
+    """Over all labels of all rows."""
+    return float(2 * (truth * predicted).sum() / max(truth.sum() + predicted.sum(), 1))
+
+
+def recalls(truth: np.ndarray, predicted: np.ndarray) -> dict[Any, float]:
+    """For each class, the share of its rows that were found."""
+    classes, index, rows = np.unique(truth, return_inverse=True, return_counts=True)
+    return dict(zip(classes.tolist(), (np.bincount(index, truth == predicted) / rows).tolist(), strict=True))
+
+
+def _mean_recall(truth: np.ndarray, predicted: np.ndarray) -> float:
+    return float(np.mean(list(recalls(truth, predicted).values())))
 
 
 def mean_curve(lessons: list[Lesson]) -> list[dict[str, float]]:

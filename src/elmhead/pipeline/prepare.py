@@ -5,23 +5,26 @@ import math
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from elmhead.backbones import Backbone, Custom, Signature
+from elmhead.backbones import Backbone, Custom, Identity, Signature
 from elmhead.backbones.base import Standardise
 from elmhead.backbones.custom import instance, source_of
 from elmhead.backbones.layers import Layers
-from elmhead.data.dataset import Dataset
+from elmhead.data.dataset import Dataset, encoded
 from elmhead.data.encoders import Encoder
+from elmhead.data.readers import Reader
+from elmhead.data.sources import Source
+from elmhead.model.encoding import Encoding
 from elmhead.pipeline.cache import fingerprint
 from elmhead.pipeline.config import Config, Network, built
 
-SUITED = {"images": "vgg16, timm or none", "texts": "hf, rnn or lstm", "table": "none or mlp", "arrays": "none or mlp"}
+SUITED = {"images": "auto, timm or vgg16", "texts": "auto, hf or rnn", "table": "none or mlp", "arrays": "none or mlp"}
 
 
 @dataclass
@@ -36,6 +39,18 @@ class Prepared:
     history: list[dict[str, float]] = field(default_factory=list)
     seconds: float = 0.0  # that pretraining took, whenever it was
     file: Path | None = None  # of its weights
+    extras: Encoder | None = None  # as in `Encoding`
+    extras_scale: Standardise | None = None
+
+    @property
+    def encoding(self) -> Encoding:
+        return Encoding(self.encoder, self.backbone, self.extras, self.extras_scale)
+
+    @property
+    def spare(self) -> int:
+        """How many of the head's last inputs are zero for now, and wait for new categories."""
+        sees_table = self.extras or isinstance(self.backbone, Identity)
+        return getattr(self.extras or self.encoder, "spare", 0) if sees_table else 0
 
     @property
     def needs_training(self) -> bool:
@@ -55,7 +70,8 @@ class Prepared:
 
     @cached_property
     def frozen_key(self) -> str:
-        return self.network_key()
+        scale = self.extras_scale and [part.tolist() for part in self.extras_scale.state_dict().values()]
+        return fingerprint(self.network_key(), self.extras and asdict(self.extras), scale)  # type: ignore[call-overload]
 
     def target_scale(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and spread that regression targets are standardised by for pretraining."""
@@ -79,14 +95,15 @@ class Prepared:
         return rows, ((dataset.labels[rows] - mean) / spread).astype(np.float32)
 
 
-def prepare(config: Config, downloads: Path) -> Prepared:
-    network, kind = config.network, config.network.kind
-    dataset = config.data.reader().read(config.seed, downloads, kind.takes)
-    if dataset.kind not in kind.takes:
+def prepare(config: Config, downloads: Path, reader: Reader | None = None) -> Prepared:
+    """`reader` takes the place of the one that the settings name."""
+    dataset = (reader or config.data.reader()).read(config.seed, downloads, tuple(config.networks))
+    if dataset.kind not in config.networks:
         raise ValueError(f"{dataset.name} holds {dataset.kind} data; use backbone={SUITED[dataset.kind]}.")
+    network, kind = config.networks[dataset.kind], config.networks[dataset.kind].kind
     torch.manual_seed(config.seed)
     if kind.is_pretrained:
-        backbone = kind.fetch(str(network.arguments["name"]), config.data.size)
+        backbone = kind.fetch(str(network.arguments["name"]), config.data.size or network.arguments.get("size"))
         encoder = dataset.fit_encoder(backbone.preprocessing)
     else:
         encoder = dataset.fit_encoder()
@@ -95,13 +112,32 @@ def prepare(config: Config, downloads: Path) -> Prepared:
             outputs = 1
         backbone = untrained(network, Signature(encoder.shape, outputs, encoder.vocabulary), dataset.kind == "images")
         if isinstance(backbone.input, Standardise):
-            sample = np.sort(dataset.train[: max(16, min(2**22 // math.prod(encoder.shape), 4096))])
-            backbone.input.fit(torch.from_numpy(np.concatenate(list(dataset.encoded(encoder, sample)))))
+            backbone.input.fit(_sample(dataset, dataset.sources[0], encoder))
     parameters = sum(p.numel() for p in backbone.parameters() if p.requires_grad)
     prepared = Prepared(dataset, encoder, backbone.eval(), Layers(backbone), network.arguments, parameters)
     if network.weights:
         _load_weights(prepared, Path(network.weights).expanduser())
+    if dataset.kind != "table" and hasattr(dataset.sources[0], "table"):
+        _add_extras(prepared)
+    for source in dataset.sources[1:]:  # a test table is held to the same rules as any later one
+        prepared.encoding.reviewed(source, learning=False)
     return prepared
+
+
+def _sample(dataset: Dataset, source: Source, encoder: Encoder) -> torch.Tensor:
+    """Some training rows, encoded, to take each value's centre and spread from."""
+    rows = np.sort(dataset.train[: max(16, min(2**22 // math.prod(encoder.shape), 4096))])
+    return torch.from_numpy(np.concatenate(list(encoded(source, encoder, rows))))
+
+
+def _add_extras(prepared: Prepared) -> None:
+    """The numbers and categories beside a table's texts or pictures go to the head too."""
+    from elmhead.data.tables.opening import fit_extras
+
+    dataset, source = prepared.dataset, cast(Any, prepared.dataset.sources[0])
+    if extras := fit_extras(source, np.sort(dataset.train), dataset.options):
+        prepared.extras, prepared.extras_scale = extras, Standardise(extras.shape).eval()
+        prepared.extras_scale.fit(_sample(dataset, source.table, extras))
 
 
 def untrained(network: Network, signature: Signature, pixels: bool) -> Backbone:

@@ -14,13 +14,14 @@ from torch import nn
 
 from elmhead.backbones import Identity
 from elmhead.backbones.cut import Cut
-from elmhead.data.columns import Columns
+from elmhead.data.readers import Reader
 from elmhead.distributed import gather, place, share
 from elmhead.head import OSELM
 from elmhead.lightning.callback import OSELMCallback
 from elmhead.lightning.pretrainer import log_history
-from elmhead.model import Model, has_been_updated, ledger
-from elmhead.pipeline import metrics
+from elmhead.model import Model, files, has_been_updated, probe
+from elmhead.model.ledger import Ledger
+from elmhead.pipeline import finishing, metrics
 from elmhead.pipeline.cache import Cache, fingerprint
 from elmhead.pipeline.config import as_list, checked
 from elmhead.pipeline.features import Extracted, Features, extract
@@ -30,7 +31,8 @@ from elmhead.pipeline.pretraining import Pretraining
 from elmhead.pipeline.trainer import Setup
 from elmhead.reports import loggers
 from elmhead.reports.summary import summary
-from elmhead.run_folder import DETAILS, METRICS, MODEL
+from elmhead.run_folder import DETAILS, HELD_OUT, METRICS, MODEL
+from elmhead.storage import Origin
 
 TUNING_ROWS = 50  # fewer validation rows tend to hold no error, and would only add confidence
 _shared: dict[str, Prepared] = {}  # lets the next job of a sweep skip reading and hashing the data
@@ -46,13 +48,7 @@ class Sweep:
 
 def run(config: DictConfig, folder: Path, sweep: Sweep | None = None) -> dict[str, Any]:
     """Train, score, and write the run's files. Returns its metrics."""
-    _refuse_to_lose_updates(folder)
-    job = Run(config, folder, sweep)
-    with loggers.recording(job.setup.loggers, job.settings):
-        job.teach()
-        job.write()
-    gather(None)  # no process leaves while another still needs it
-    return job.metrics
+    return Run(config, folder, sweep).complete().metrics
 
 
 class Run:
@@ -62,9 +58,14 @@ class Run:
     head: OSELM
     lessons: list[Lesson]
     metrics: dict[str, Any]
+    learned: np.ndarray  # the rows that the model holds, after `finish`
 
-    def __init__(self, config: DictConfig, folder: Path, sweep: Sweep | None = None) -> None:
-        self.config, self.folder, self.sweep = checked(config), folder, sweep
+    def __init__(
+        self, config: DictConfig, folder: Path, sweep: Sweep | None = None, reader: Reader | None = None
+    ) -> None:
+        """A `reader` brings data that no setting can name, such as a DataFrame."""
+        _refuse_to_lose_updates(folder)
+        self.config, self.folder, self.sweep, self.reader = checked(config), folder, sweep, reader
         self.elm, self.setup = self.config.elm, Setup(self.config, folder)
         self.cache = Cache(Path(self.config.cache_dir).expanduser(), self.config.cache_limit_gb)
         self.device = self.setup.launch()
@@ -74,13 +75,29 @@ class Run:
         if _shared and self._key not in _shared:
             _shared.clear()
             gc.collect()  # a Trainer's cycles would keep every earlier backbone of the sweep
-        self.prepared = _shared.get(self._key) or prepare(self.config, self.cache.downloads)
+        self.prepared = _shared.get(self._key) or prepare(self.config, self.cache.downloads, reader)
         self.dataset = self.prepared.dataset
         self.cuts = [self.prepared.layers.find(layer) for layer in as_list(self.elm.layer)]
         self.plan = Plan.of(self.dataset, self.elm, self.config.seed)
 
+    def complete(self, writes: bool = True) -> Model:
+        """Train, score and print a summary. The run's files are kept if it `writes`."""
+        with loggers.recording(self.setup.loggers, self.settings):
+            self.teach()
+            model = self.finish()
+            if place()[0] == 0:
+                if writes:
+                    self.write(model)
+                self.log()
+                print(self.summary(self.folder if writes else None), flush=True)
+        gather(None)  # no process leaves while another still needs it
+        return model
+
     def new_head(self, trial: int) -> OSELM:
-        return self.elm.head(self.dataset.task, self.config.seed + trial, self.prepared.backbone.direct_links)
+        prepared = self.prepared
+        return self.elm.head(
+            self.dataset.task, self.config.seed + trial, prepared.backbone.direct_links, prepared.spare
+        )
 
     def teach(self) -> None:
         """Teach a head for each trial, pretraining the backbone first if it needs that. The first head is kept."""
@@ -122,32 +139,59 @@ class Run:
             self._feature_seconds = time.perf_counter() - start
         return self.extracted.features
 
-    def model(self) -> Model:
-        prepared, dataset, own = self.prepared, self.dataset, share(self.plan.learned)
-        if dataset.task == "classification" and len(dataset.val) >= TUNING_ROWS:
-            self.head.tune_probabilities(self.extracted.features.whole(dataset.val), dataset.labels[dataset.val])
-        if isinstance(prepared.encoder, Columns) and isinstance(prepared.backbone, Identity) and len(self.cuts) == 1:
-            names = prepared.encoder.input_names()  # for the head's messages
-            self.head.layer_.names = names if len(names) == self.head.layer_.inputs else None
-        entries = ledger.with_labels(self.extracted.hashes[own].numpy(), dataset.labels[own])
-        learned = np.sort(np.concatenate(gather(entries)))
-        parts = prepared.encoder, prepared.layers, self.cuts, self.elm.max_width, self.head, learned, dataset.columns
-        return Model(*parts, self.device, as_trained=True).take_probe()
+    def finish(self) -> Model:
+        """The model to keep. Every process calls this, after `teach`."""
+        prepared, dataset, features = self.prepared, self.dataset, self.extracted.features
+        if dataset.task != "regression" and len(dataset.val) >= TUNING_ROWS:
+            self.head.tune_probabilities(features.whole(dataset.val), dataset.labels[dataset.val])
+        if dataset.kind == "table" and isinstance(prepared.backbone, Identity) and len(self.cuts) == 1:
+            self.head.layer_.names = prepared.encoder.input_names()  # type: ignore[attr-defined]  # for its messages
+        noted = finishing.noted_labels(dataset)
+        model = Model(
+            encoder=prepared.encoder,
+            layers=prepared.layers,
+            cuts=self.cuts,
+            max_width=self.elm.max_width,
+            columns=dataset.columns,
+            extras=prepared.extras,
+            extras_scale=prepared.extras_scale,
+            device=self.device,
+            head=self.head,
+            ledger=Ledger.empty_for(noted),
+            settings=self.settings,
+            metrics=self.metrics,
+        )
+        keys, self.learned = self.extracted.keys.read(np.arange(len(noted))), self.plan.learned
+        if self.elm.learn_held_out and len(self.learned) == len(dataset.train) and len(dataset.set_aside):
+            finishing.learn_set_aside(model, dataset, self.extracted, keys)
+            self.learned = np.concatenate([self.learned, dataset.set_aside])
+        finishing.record_rows(model, noted, keys, self.learned, (self.reader or self.config.data).path)
+        self.metrics["model/rows"], model.probe = len(self.learned), probe.take(model)
+        return model
 
-    def write(self) -> None:
-        """Every process calls this, and the first writes."""
-        model, prepared, curve = self.model(), self.prepared, metrics.mean_curve(self.lessons)
-        if place()[0] > 0:
-            return
-        _refuse_to_lose_updates(self.folder)  # again, as the training may have taken hours
-        model.save(self.folder / MODEL)
+    def write(self, model: Model) -> None:
+        prepared, curve = self.prepared, metrics.mean_curve(self.lessons)
+        _refuse_to_lose_updates(self.folder, model.origin)  # again, as the training may have taken hours
+        files.write(model, self.folder / MODEL, as_trained=True)
+        finishing.write_held_out(self.folder / HELD_OUT, self.dataset, self.learned)
         details = {"settings": self.settings, "curve": curve, "backbone_weights": prepared.file and str(prepared.file)}
+        if hasattr(table := prepared.extras or prepared.encoder, "understood"):
+            details["columns"] = dict(table.understood())
         (self.folder / DETAILS).write_text(json.dumps(details, indent=2) + "\n")
         (self.folder / METRICS).write_text(json.dumps(dict(sorted(self.metrics.items())), indent=2) + "\n")
+
+    def log(self) -> None:
+        curve = metrics.mean_curve(self.lessons)
         results = self.settings, self.metrics, curve, self.plan.in_tasks, self.lessons[0].predicted
         for logger in self.setup.loggers:
             loggers.log_results(logger, self.dataset, *results)
-        print(summary(self.dataset, prepared.encoder, self.settings, self.metrics, self.folder), flush=True)
+
+    def summary(self, folder: Path | None) -> str:
+        dataset, split = self.dataset, "test" if len(self.dataset.test) else "val"
+        truth, predicted = dataset.labels[dataset.held_out[split]], self.lessons[0].predicted[split]
+        recalls = metrics.recalls(truth, predicted) if dataset.task == "classification" else {}
+        table = self.prepared.extras or self.prepared.encoder
+        return summary(dataset, table, self.settings, self.metrics, recalls, folder)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -167,9 +211,10 @@ class Run:
         }
 
 
-def _refuse_to_lose_updates(folder: Path) -> None:
+def _refuse_to_lose_updates(folder: Path, origin: Origin | None = None) -> None:
+    """`origin` notes the file as it is now, so that an update between this and the writing is not lost either."""
     model, figures = folder / MODEL, folder / METRICS
     if not model.exists():
         return
-    if has_been_updated(model, json.loads(figures.read_text())["head/rows"] if figures.exists() else 0):
+    if has_been_updated(model, json.loads(figures.read_text())["head/rows"] if figures.exists() else 0, origin):
         raise ValueError(f"{model} has been updated since its run. Move it, or choose another hydra.run.dir.")

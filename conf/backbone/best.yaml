@@ -1,0 +1,4 @@
+defaults:
+  - auto
+
+texts: sentence-transformers/all-mpnet-base-v2

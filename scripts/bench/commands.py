@@ -1,11 +1,13 @@
 """Whole commands as users type them, on generated files of two sizes."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -13,14 +15,29 @@ from PIL import Image
 from markdown_table import table
 
 
-def timed(folder, program, *arguments):
-    """Wall-clock seconds and peak memory."""
+class Timed(NamedTuple):
+    seconds: float
+    mebibytes: float  # at the peak
+    output: str
+
+
+def run_timed(folder, program, *arguments):
     command, start = [Path(sys.executable).with_name(program), *arguments], time.perf_counter()
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+    with (
+        tempfile.TemporaryFile() as output,
+        subprocess.Popen(command, cwd=folder, stdout=output, stderr=subprocess.PIPE) as process,
+    ):
         errors, (_, status, usage) = process.stderr.read(), os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(errors.decode())
-    return f"{time.perf_counter() - start:.2f} s, {usage.ru_maxrss / 1024:,.0f} MiB"
+        seconds = time.perf_counter() - start
+        if status:
+            raise SystemExit(errors.decode())
+        output.seek(0)
+        return Timed(seconds, usage.ru_maxrss / 1024, output.read().decode())
+
+
+def timed(folder, *command):
+    found = run_timed(folder, *command)
+    return f"{found.seconds:.1f} s, {found.mebibytes:,.0f} MiB"
 
 
 def write_table(path, rows, random):
@@ -61,12 +78,23 @@ def commands(device):
                 train = timed(
                     folder, "elmhead-train", *settings, f"data.path={name}", "cache_dir=c", "hydra.run.dir=run"
                 )
-                after = [timed(folder, "elmhead", action, "run", name) for action in ("predict", "update")]
+                shutil.copytree(Path(folder, "run"), Path(folder, "copy"))
+                after = [timed(folder, "elmhead", action, "run", name) for action in ("predict", "evaluate", "audit")]
+                after.append(timed(folder, "elmhead", "update", "copy", name, "--again"))
+                after.append(timed(folder, "elmhead", "merge", "run", "run", "copy", "--out", "merged"))
                 rows.append([f"{size:,} {kind}", train, *after])
-    table("Commands by the size of their input", ["input", "elmhead-train", "predict", "update"], rows)
+    header = ["input", "elmhead-train", "predict", "evaluate", "audit", "update", "merge"]
+    table("Commands by the size of their input", header, rows)
     with tempfile.TemporaryDirectory() as folder:
         write_files(Path(folder) / "in", 40, random, "png")
-        first = ("data=folder", "data.path=in", "cache_dir=c", "trainer.max_epochs=1", "hydra.run.dir=run")
+        first = (
+            "data=folder",
+            "data.path=in",
+            "backbone=vgg16",
+            "cache_dir=c",
+            "trainer.max_epochs=1",
+            "hydra.run.dir=run",
+        )
         timed(folder, "elmhead-train", *first)
         fixed = {
             "importing torch": ("python", "-c", "import torch"),

@@ -30,7 +30,7 @@ def describe(path: str | os.PathLike[str]) -> dict[str, Any]:
             "columns": facts["columns"],
             "backbone": run.get("backbone") or options.get("architecture") or options.get("name") or kind,
             "cuts": facts["cuts"],
-            "features": head.layer_.inputs,
+            "features": head.layer_.used,
             "nodes": head.settings.hidden,
             "rows": len(tensors["learned"]) + len(tensors.get("ledger", ())),
             "classes": rows_of_classes(head, facts["columns"]),

@@ -54,7 +54,7 @@ def of_head(dataset: Dataset, head: OSELM, lessons: list[Lesson]) -> dict[str, A
         "head/rank": found.get("rank"),
         "head/degrees_of_freedom": found["degrees_of_freedom"],
         "head/trials": len(lessons),
-        "features/width": head.layer_.inputs,
+        "features/width": head.layer_.used,
     }
 
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from elmhead.data.notices import listed, notify, shown
-from elmhead.data.spelling import GAP_MARKS, TRUTH, are_booleans, folded
+from elmhead.data.spelling import GAP_MARKS, folded
 
 FEW_VALUES = 20  # up to this many distinct whole numbers are classes
 MAX_CLASSES = 25_000
 MAX_LABEL = 500  # characters; NumPy gives every row the room of the longest label
+AS_DIGIT = {"true": "1", "yes": "1", "1": "1", "false": "0", "no": "0", "0": "0"}  # if there are no other labels
 COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
 
@@ -133,10 +134,14 @@ def respelled(labels: np.ndarray, known: np.ndarray) -> np.ndarray:
     distinct, first, index, counts = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
     require_few(len(distinct))
     given, exact = distinct.tolist(), {str(label): label for label in known.tolist()}
-    spelling = _spellings(known, from_text=labels.dtype.kind == "U")
+    keys, spelling = list(map(folded, given)), {folded(label): label for label in known.tolist()}
+    if labels.dtype.kind != "U":  # a DataFrame has dropped the zeros of a code such as 007
+        spelling = {key.lstrip("0") or "0": label for key, label in spelling.items() if key.isdigit()} | spelling
+    if AS_DIGIT.keys() >= {*keys, *spelling}:
+        keys, spelling = [AS_DIGIT[key] for key in keys], {AS_DIGIT[key]: label for key, label in spelling.items()}
     chosen: list[Any] = [None] * len(given)
     for i in np.lexsort((first, -counts)):
-        label, key = given[i], folded(given[i])
+        label, key = given[i], keys[i]
         if str(label) not in exact and key not in spelling:
             if not key or (key in GAP_MARKS and len(known)):
                 raise ValueError(f"The label of row {first[i] + 1} is empty or marks a gap: {label!r}. Fill it in.")
@@ -146,18 +151,6 @@ def respelled(labels: np.ndarray, known: np.ndarray) -> np.ndarray:
     if pairs:
         notify(f"Read as one class: {listed([f'{shown(a)} as {shown(b)}' for a, b in pairs], 5)}.")
     return np.array(chosen)[index]
-
-
-def _spellings(known: np.ndarray, from_text: bool) -> dict[str, Any]:
-    """The known class that each `folded` label stands for."""
-    spelling = {folded(label): label for label in known.tolist()}
-    if not from_text:  # a DataFrame has dropped the zeros of a code such as 007
-        spelling = {key.lstrip("0") or "0": label for key, label in spelling.items() if key.isdigit()} | spelling
-    if len(spelling) == 2 and are_booleans(spelling):
-        meaning = {TRUTH[key]: label for key, label in spelling.items()}
-        words = [word for word in TRUTH if len(word) > 1 or word.isdigit()]  # a letter may well be a new class
-        spelling = {word: meaning[TRUTH[word]] for word in words if TRUTH[word] in meaning} | spelling
-    return spelling
 
 
 def _new_class(label: Any, known: np.ndarray) -> str | int:

@@ -24,7 +24,7 @@ WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+")
 
 def folded(value: object) -> str:
     """The text of `value` in Unicode form NFKC, without letter case, with single spaces, and with 7 for 7.0."""
-    text = " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
+    text = " ".join(unicodedata.normalize("NFKC", str(value)).replace("\0", " ").casefold().split())
     return whole[1] if (whole := WHOLE_WITH_POINT.fullmatch(text)) else text
 
 

@@ -11,13 +11,14 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 
+from elmhead.data.notices import notify
 from elmhead.data.tables import quotes
 from elmhead.data.tables.layout import SAMPLE_ROWS, Line, find_header, starts_with_units
 from elmhead.data.tables.stores import MAX_ROW, Store, open_text, require_narrow, text_block
 
 DELIMITERS = "\t;|,"  # the earlier wins a tie, as decimal commas can make any file look comma-separated
 HEAD = 2**18  # characters that the layout is judged on, unless rows are very long
-BLOCK = 2**21  # characters, unless there are very many columns
+BLOCK, COLUMN_BLOCK = 2**21, 2**12  # a block has at least so many characters in all, and for each column
 
 
 class Delimited(Store):
@@ -25,8 +26,9 @@ class Delimited(Store):
 
     def __init__(self, path: Path, expect: Sequence[str]) -> None:
         self.path = path
+        self._is_simple = False  # until a whole pass has shown that each line is a row
         head, is_whole = self._head()
-        if "\0" in head[:100]:
+        if "\0" in head[:4]:  # UTF-16 without a byte-order mark
             raise ValueError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, or as Parquet.")
         parsed = {delimiter: _first_rows(head, delimiter, is_whole) for delimiter in DELIMITERS}
         delimiter = max(parsed, key=lambda mark: parsed[mark][0])
@@ -52,7 +54,8 @@ class Delimited(Store):
         return head, not last
 
     def blocks(self) -> Iterator[pa.RecordBatch]:
-        size, line, rest = min(max(BLOCK, 4096 * len(self.header)), 2**26), self.header_lines + 1, ""
+        has_long_cells = False
+        size, line, rest = min(max(BLOCK, COLUMN_BLOCK * len(self.header)), 2**26), self.header_lines + 1, ""
         with open_text(self.path) as file:
             for _ in range(self.header_lines):
                 file.readline()
@@ -60,17 +63,15 @@ class Delimited(Store):
                 if len(last) == MAX_ROW:
                     where = line + _lines_in(text[:-1])
                     raise ValueError(f"{self.path}, line {where}: a row may have at most {MAX_ROW:,} characters.")
-                found = self._scanned(text, line, is_last=len(fresh) < size)
+                found = quotes.Scan(len(text), []) if self._is_simple else self._scanned(text, line, len(fresh) < size)
+                has_long_cells |= bool(found.long_cells) or found.unclosed is not None
                 text, rest = text[: found.end], text[found.end :]
                 if text and (len(self.header) == 1 or text.strip("\r\n")):
                     block = self._parsed(text, line)
-                    lookalikes = quotes.Lookalikes(block, self.delimiter)
-                    for start, end in found.long_cells:
-                        if lookalikes.holds_rows(text[start + 1 : end - 1]):
-                            closing = line + _lines_in(text[:end])
-                            self._refuse_quote(text, start, line, f"swallows the rows up to line {closing}")
+                    self._check_long_cells(text, line, found.long_cells, block)
                     yield block
                 line += _lines_in(text)
+        self._is_simple = not has_long_cells
 
     def _scanned(self, text: str, line: int, is_last: bool) -> quotes.Scan:
         """The quotes of a text that starts on this `line`."""
@@ -81,6 +82,15 @@ class Delimited(Store):
             within = "" if is_last else f" within {MAX_ROW:,} characters"
             self._refuse_quote(text, found.unclosed, line, f"is never closed{within}")
         return found
+
+    def _check_long_cells(self, text: str, line: int, spans: list[tuple[int, int]], block: pa.RecordBatch) -> None:
+        lookalikes = quotes.Lookalikes(block, self.delimiter, are_rare=len(spans) <= 2)
+        for start, end in spans:
+            if lookalikes.holds_rows(text[start + 1 : end - 1]):
+                self._refuse_quote(text, start, line, f"swallows the rows up to line {line + _lines_in(text[:end])}")
+            if lookalikes.are_rare and len(self.header) == 1:  # no other column can show whether the quotes are strays
+                first, last = (line + _lines_in(text[:position]) for position in (start, end))
+                notify(f"{self.path}: lines {first} to {last} are one row, as quotes enclose them.")
 
     def _refuse_quote(self, text: str, position: int, line: int, problem: str) -> None:
         line += _lines_in(text[:position])

@@ -10,7 +10,7 @@ from elmhead.data.notices import counted, notify, shown
 from elmhead.data.spelling import TRUTH
 from elmhead.data.tables import dates, review
 from elmhead.data.tables.categories import hashed, normalised, spare_code
-from elmhead.data.tables.cells import GAPS, is_numeric
+from elmhead.data.tables.cells import GAPS
 from elmhead.data.tables.table import Batch
 
 MAX_LEARNED = 10_000  # categories that one column can learn after training
@@ -113,9 +113,12 @@ def values_of(batch: Batch, column: Column, advice: str = "") -> np.ndarray:
         return dates.days(batch, name, column["day_first"], column["first_year"])
     if column["kind"] == "time":
         return dates.hours(batch, name)
-    if column["boolean"] and not is_numeric(batch.column(name)) and (truths := truths_of(batch, name)) is not None:
+    try:
+        return batch.numbers(name, column["unit"], advice)
+    except ValueError:
+        if not column["boolean"] or (truths := truths_of(batch, name)) is None:
+            raise
         return truths
-    return batch.numbers(name, column["unit"], advice)
 
 
 def truths_of(batch: Batch, name: str) -> np.ndarray | None:

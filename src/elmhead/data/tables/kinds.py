@@ -15,6 +15,7 @@ from elmhead.data.tables.cells import as_text, is_numeric, matches, value_counts
 from elmhead.data.tables.numbers import is_currency, look_like_numbers, plain_numbers, split_units
 from elmhead.data.tables.table import Table
 
+SENTENCE = 3  # words
 FEW = 20  # distinct values that can always be categories
 SAMPLE_ROWS, SAMPLE_CELLS = 4096, 2**21
 PICTURE = rf"(?i)[^/\\]\.({'|'.join(folders.SUFFIXES['images'])})$"
@@ -86,11 +87,11 @@ def _guess(cells: pa.Array) -> Guess:
     return Guess("words", cells)
 
 
-def wordiest(found: dict[str, Guess]) -> str | None:
-    """The column with the most words a cell, if that is at least 3 or no other column has words."""
+def wordiest(found: dict[str, Guess], least: float = 0) -> str | None:
+    """The column with the most words a cell, if that is at `least` so many."""
     lengths = {name: _mean_words(guess) for name, guess in found.items() if guess.kind == "words"}
     best = max(lengths, key=lengths.__getitem__, default=None)
-    return best if best and (lengths[best] >= 3 or len(lengths) == 1) else None
+    return best if best and lengths[best] >= least else None
 
 
 def free_text(found: dict[str, Guess]) -> str | None:
@@ -104,10 +105,10 @@ def _is_free_text(guess: Guess, is_alone: bool) -> bool:
     length, distinct = _mean_words(guess), len(guess.cells.unique())
     hardly_repeats = 2 * distinct > len(guess.cells)
     if is_alone:
-        return length >= 3 or (hardly_repeats and distinct > FEW)
+        return length >= SENTENCE or (hardly_repeats and distinct > FEW)
     words = [word for cell in _beginnings(guess) for word in WORD.findall(cell)]
     are_names = length < 8 and np.mean([word[0].isupper() or not word[0].isalpha() for word in words]) > 2 / 3
-    return length >= 3 and not are_names and (hardly_repeats or (distinct > FEW and length >= 5))
+    return length >= SENTENCE and not are_names and (hardly_repeats or (distinct > FEW and length >= 5))
 
 
 def _beginnings(guess: Guess) -> list[str]:

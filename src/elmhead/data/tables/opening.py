@@ -47,7 +47,9 @@ def open_table(inputs: Any, encoder: Encoder, columns: dict[str, Any], decimal: 
     if not name:  # the model was not trained on a table
         found = kinds.guesses(table, table.columns)
         pictures = (name for name, guess in found.items() if guess.kind == "picture")
-        name = next(pictures, None) if role == "picture" else kinds.wordiest(found)
+        # Of several columns with a word or two a cell, any could be the text.
+        least = kinds.SENTENCE if sum(guess.kind == "words" for guess in found.values()) > 1 else 0
+        name = next(pictures, None) if role == "picture" else kinds.wordiest(found, least)
     if not name:
         raise ValueError(f"{table.name} has no column of {'text' if role == 'text' else 'paths of pictures'}.")
     return TextColumn(table, name) if role == "text" else PictureColumn(table, name)

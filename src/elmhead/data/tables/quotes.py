@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
-
-from elmhead.data.tables.numbers import is_number
+import pyarrow.compute as pc
 
 QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
+NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][+-]?\d+)?")
 LINE_END = re.compile(r"\r\n|\r|\n")
 REMEDY = 'Remove it, or put the whole cell in quotes and write each quote inside it twice ("").'
 
@@ -24,7 +24,7 @@ class Scan:
 
 
 def scan(text: str, delimiter: str) -> Scan:
-    if '"' not in text:
+    if '"' not in text or _each_line_is_a_row(text, delimiter):
         return Scan(len(text), [])
     in_cell = rf"[^{re.escape(delimiter)}\r\n]"
     # Text without quotes, a quote inside a cell (5" pipe), or a quoted cell that closes on its own line.
@@ -42,10 +42,19 @@ def scan(text: str, delimiter: str) -> Scan:
     return Scan(len(text), found.long_cells)
 
 
+def _each_line_is_a_row(text: str, delimiter: str) -> bool:
+    """The usual case, which Arrow's regular expressions tell several times as fast as Python's."""
+    unquoted = rf'(?:[^"{delimiter}\r\n][^{delimiter}\r\n]*)?'
+    cell = rf'(?:"(?:[^"\r\n]|"")*")?{unquoted}'
+    pattern = rf"\A(?:{cell}[{delimiter}\r\n])*{cell}\z"
+    return pc.match_substring_regex(pa.scalar(text.encode()), pattern).as_py()
+
+
 class Lookalikes:
     """Two stray quotes can make a well-formed cell. It shows by its lines, which look like the rows around it."""
 
-    def __init__(self, block: pa.RecordBatch, delimiter: str) -> None:
+    def __init__(self, block: pa.RecordBatch, delimiter: str, are_rare: bool) -> None:
+        self.are_rare = are_rare  # cells of several lines; where they are common, one may look like rows by chance
         self.block, self.delimiter, self.width = block, delimiter, block.num_columns
 
     @cached_property
@@ -68,8 +77,9 @@ class Lookalikes:
         fits = [_form(text) in usual for i, text in placed if i != own and (usual := self.usual[i])]
         if not fits:
             return self.delimiter == "\t" or len(whole) >= 3
-        return sum(fits) > len(fits) / 2
+        return sum(fits) > len(fits) / 2 and (self.are_rare or sum(fits) > 1 or self.delimiter == "\t")
 
 
 def _form(cell: str) -> str:
-    return "0" if is_number(cell) else cell.strip()
+    """Numbers have one form, as do the dates of a column. A leading space counts: in prose it follows a comma."""
+    return NUMBER.sub("0", cell)

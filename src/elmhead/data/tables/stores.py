@@ -217,6 +217,20 @@ def _sheets(path: Path) -> dict[str, list[list[Any]]]:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
         names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-        return {name: rows for name in names if (rows := book.get_sheet_by_name(name).to_python())}
+        return {name: rows for name in names if (rows := _cells(book.get_sheet_by_name(name, load_merged_cells=True)))}
     except CalamineError as error:
         raise ValueError(f"Cannot read {path} as a workbook: {error}") from None
+
+
+def _cells(sheet: Any) -> list[list[Any]]:
+    """An error such as #DIV/0! is its text, as in a CSV file. A cell that is merged downwards counts in each row."""
+    from python_calamine import CellError
+
+    rows = [
+        [cell.value if isinstance(cell, CellError) else cell for cell in row]
+        for row in sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    ]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows

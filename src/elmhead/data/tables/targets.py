@@ -78,7 +78,7 @@ def _task_of(table: Table, name: str, guess: Guess) -> str:
         advice = ". If the column holds classes, add data.task=classification; for several in a cell, data.separator"
         return labels.task_of(_quantities(table, name, guess.unit, advice))
     distinct = len(guess.cells.unique())
-    if (guess.kind in ("date", "time") and distinct > FEW) or distinct > max(100, 0.9 * len(guess.cells)):
+    if (guess.kind in ("date", "time") and distinct > FEW) or distinct > max(500, 0.9 * len(guess.cells)):
         held = {"date": "dates", "time": "times"}.get(guess.kind, "values that hardly repeat")
         raise ValueError(
             f"{table.name}, column {name!r} holds {held}, so it is neither classes nor a quantity. "

@@ -28,7 +28,7 @@ class Labelled:
 
 
 def labelled_tables(settings: "Reader", takes: tuple[str, ...]) -> Labelled:
-    """`takes` names the kinds of rows that the backbone reads."""
+    """`takes` names the kinds of rows that the backbone reads, the one that suits it best first."""
     named = [settings.target] if isinstance(settings.target, str) else settings.target or []
     given = [source for source in (settings.path, settings.test_path) if source is not None]
     tables = [Table(source, settings.decimal, named) for source in given]
@@ -95,5 +95,10 @@ def _main_column(table: Table, inputs: list[str], settings: "Reader", takes: tup
         return None
     forced = set(map(table.own_name, settings.categorical))
     found = {name: guess for name, guess in found.items() if name not in forced}
-    text = kinds.free_text(found) if "table" in takes else kinds.wordiest(found)
+    if "table" not in takes:
+        text = kinds.wordiest(found)
+    elif takes[0] == "texts":  # a backbone for texts, which can also read a row of numbers
+        text = kinds.wordiest(found, least=kinds.SENTENCE if len(inputs) > 1 else 0)
+    else:
+        text = kinds.free_text(found)
     return ("text", text) if text else None

@@ -1,16 +1,18 @@
 import csv
 from datetime import date, datetime, timedelta
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+import tabular
 from hypothesis import given
 from hypothesis import strategies as st
 
-from elmhead.data.readers import TableFile
 from elmhead.data.tables import dates
 from elmhead.data.tables.table import Table
 
+pytestmark = pytest.mark.filterwarnings("ignore::elmhead.data.notices.DataWarning")
 HEADER = ["size", "unit price", "colour", "code"]
 ROWS = [
     [f"{1000 + 37.25 * i}", "" if i == 3 else f"{i / 8}", ["red", "dark, blue"][i % 2], f"00{i % 3}"] for i in range(30)
@@ -24,10 +26,7 @@ def write(path, rows=ROWS, header=HEADER, delimiter=",", before="", encoding="ut
     return path
 
 
-def load(path, target="code", **settings):
-    dataset = TableFile("table", path, target=target, **settings).read(0, path.parent, ("table",))
-    encoder = dataset.fit_encoder()
-    return np.concatenate(list(dataset.encoded(encoder, np.arange(len(dataset.labels))))), dataset, encoder
+load = partial(tabular.load, target="code")
 
 
 def changed(row, column, cell):
@@ -51,6 +50,12 @@ FORMS = {
         "rows": [[f" {c} " for c in r] for r in ROWS],
     },
     "a row index": {"header": ["", *HEADER], "rows": [[i, *row] for i, row in enumerate(ROWS)]},
+    "a row of units": {"rows": [["m²", "[EUR]", "-", ""], *ROWS]},
+    "joined files": {"rows": [*ROWS[:9], ["\ufeffsize", *HEADER[1:]], *ROWS[9:]]},
+    "a currency": {"rows": [[f"${float(row[0]):,}", *row[1:]] for row in ROWS]},
+    "a unit": {"rows": [[f"{row[0]} m²", *row[1:]] for row in COMMAS], "delimiter": ";"},
+    "full width": {"rows": [["".join(chr(ord(c) + 0xFEE0) for c in row[0]), *row[1:]] for row in ROWS]},
+    "a separator after each row": {"rows": [[*row, ""] for row in ROWS[:3]] + ROWS[3:]},
     "a marked gap": {"rows": changed(3, 1, "N/A")},
 }
 
@@ -93,7 +98,7 @@ def test_numbers_survive_any_notation(values, form, tmp_path_factory):
         ({"rows": changed(6, 0, "12o4")}, "data row 7, column 'size': '12o4' is not a number"),
         ({"rows": changed(6, 0, "inf")}, "data row 7, column 'size'"),
         ({"rows": changed(8, 3, "")}, "data row 9, column 'code'.*needs a target"),
-        ({"rows": [*ROWS, ["1", "2"]]}, "Expected 4 columns"),
+        ({"rows": [*ROWS, ["1", "2"]]}, "line 32: Expected 4 columns"),
         ({"rows": []}, "no rows"),
         ({"rows": [["a", "1", "2", "x"], ["b", "1", "2", "y"], ["Total", "2", "4", "2"]]}, "row of totals, data row 3"),
         ({"rows": [[*row[:3], "same"] for row in ROWS]}, "only the class 'same'"),
@@ -118,11 +123,11 @@ def test_an_ambiguous_number_is_never_guessed(cell, as_point, as_comma, tmp_path
 
 def test_the_task_follows_the_target_and_identifiers_are_left_out(tmp_path):
     path = write(tmp_path / "t.csv", [[*row, f"id{i}", i % 4] for i, row in enumerate(ROWS)], [*HEADER, "id", "grade"])
-    assert [load(path, target)[1].task for target in ("size", "code", "grade")] == [
+    assert [load(path, target=target)[1].task for target in ("size", "code", "grade")] == [
         "regression",
         *["classification"] * 2,
     ]
-    assert load(path, "grade", task="regression")[2].left_out == ["id"]
+    assert load(path, target="grade", task="regression")[2].left_out == ["id"]
 
 
 def test_a_stray_value_does_not_move_what_fills_the_gaps(tmp_path):

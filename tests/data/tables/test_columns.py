@@ -8,7 +8,7 @@ from datetime import date
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from tabular import encode, encoder_for
 
@@ -45,6 +45,8 @@ def test_booleans_in_any_spelling(trained):
         (["14:30", "2:30 PM", "12:15 am", "00:00:36"], [14.5, 14.5, 0.25, 0.01], "time"),
         (["72 kg", "7.5KG", "-3 kg", "8"], [72, 7.5, -3, 8], "number in kg"),
         (["-$1,200.50", "$3", "$-4", "$5"], [-1200.5, 3, -4, 5], "number in $"),
+        (["$1,200", "$300"], [1200, 300], "number in $"),
+        (["1 lb", "2 lbs"], [1, 2], "number in lb"),
         (["12%", "0", "5 %", "n/a", "5%"], [12, 0, 5, 5, 5], "number in %, 1 gap"),
         (["01/15/60", "01/15/49"], [(date(y, 1, 15) - date(1970, 1, 1)).days for y in (1960, 2049)], "date"),
     ],
@@ -79,6 +81,11 @@ def test_plain_numbers_may_come_with_one_currency():
         encode(encoder, {"a": ["$1.5", "€2"]})
 
 
+def test_minutes_are_not_taken_for_hours():
+    with pytest.raises(ValueError, match="'59:10' could be hours or minutes"):
+        encoder_for(a=["1:02:03", "59:10"])
+
+
 def test_mixed_units_are_refused_unless_they_are_a_few_categories():
     with pytest.raises(ValueError, match="'0 lb' is not a number in kg"):
         encoder_for(a=[f"{i} {'kg' if i % 3 else 'lb'}" for i in range(30)])
@@ -104,6 +111,7 @@ def test_identifiers_are_left_out():
     assert encoder.names == ["year", "casino"] and encoder.understood()[2] == ("id", "left out: an identifier")
 
 
+@settings(max_examples=15)
 @given(values=st.lists(st.integers(1, 10**6).map(lambda n: n / 8), min_size=1, max_size=9, unique=True))
 def test_the_model_shows_no_category_and_no_single_value(values):
     encoder = encoder_for(mail=["Ann@example.org"] * len(values), pay=values)

@@ -51,11 +51,11 @@ FORMS = {
     },
     "a row index": {"header": ["", *HEADER], "rows": [[i, *row] for i, row in enumerate(ROWS)]},
     "a row of units": {"rows": [["m²", "[EUR]", "-", ""], *ROWS]},
-    "joined files": {"rows": [*ROWS[:9], ["\ufeffsize", *HEADER[1:]], *ROWS[9:]]},
+    "joined files": {"rows": [*ROWS[:9], ["\ufeffSize", *HEADER[1:]], *ROWS[9:]]},
     "a currency": {"rows": [[f"${float(row[0]):,}", *row[1:]] for row in ROWS]},
     "a unit": {"rows": [[f"{row[0]} m²", *row[1:]] for row in COMMAS], "delimiter": ";"},
     "full width": {"rows": [["".join(chr(ord(c) + 0xFEE0) for c in row[0]), *row[1:]] for row in ROWS]},
-    "a separator after each row": {"rows": [[*row, ""] for row in ROWS[:3]] + ROWS[3:]},
+    "a separator after each row": {"rows": [[*row, ""] for row in ROWS]},
     "a marked gap": {"rows": changed(3, 1, "N/A")},
 }
 

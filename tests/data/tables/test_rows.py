@@ -73,6 +73,10 @@ def test_rows_keep_their_numbers_past_a_row_without_data(blank, tmp_path):
         next(source.batches()).numbers("b")
 
 
+def test_values_that_happen_to_spell_the_header_are_data(tmp_path):
+    assert len(Table(saved(tmp_path, "c,y\nc,x\nd,y\nc,y\n"))) == 3
+
+
 def test_every_format_gives_one_encoding(tmp_path):
     frame = pd.DataFrame(
         {

@@ -51,6 +51,9 @@ def hours(batch: Batch, name: str) -> np.ndarray:
         batch.refuse(name, int(odd.argmax()), "is not a time such as 14:35")
     sign, *parts, half = pc.extract_regex(text, TIME).flatten()
     day, hour, minute, second = (pc.utf8_lpad(part, 1, "0").cast(pa.float64()).to_numpy(False) for part in parts)
+    has_seconds = matches(parts[-1], ".")
+    if has_seconds.any() and (odd := (hour > 24) & ~has_seconds).any():
+        batch.refuse(name, int(odd.argmax()), "could be hours or minutes; write every time as h:mm:ss")
     hour = np.where(matches(half, "."), hour % 12 + 12 * matches(half, "[pP]"), hour)
     return np.where(matches(sign, "-"), -1, 1) * (24 * day + hour + minute / 60 + second / 3600)
 

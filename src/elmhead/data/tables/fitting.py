@@ -97,7 +97,7 @@ class _Numbers:
         self.sample.append(values[sampled])
 
     def column(self, table: Table) -> Column:
-        column = self.facts | {"fill": _middle(np.concatenate(self.sample))}
+        column: Column = self.facts | {"fill": _middle(np.concatenate(self.sample))}
         if column["kind"] == "number":
             column["boolean"] = self.is_binary and not column["unit"]
         if column["kind"] == "date":

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from elmhead.data import folders
 from elmhead.data.spelling import are_booleans, folded
@@ -53,7 +54,7 @@ def _guesses(table: Table, names: Sequence[str], rows: np.ndarray | None) -> dic
 
 def _without_gaps(column: pa.Array) -> pa.Array:
     if is_numeric(column):
-        return column.filter(column.is_null(nan_is_null=True).to_numpy(False) == 0)
+        return column.filter(pc.invert(column.is_null(nan_is_null=True)))
     text = with_nulls(as_text(column))
     return text.drop_null() if text.null_count else text
 

@@ -27,7 +27,8 @@ def find_header(name: str, rows: list[Line], width: int, expect: Sequence[str]) 
     """Which of these rows is the header: the first with the `expect`ed names, or else the first that is mostly full."""
     wanted = set(map(key_of, expect))
     wide = [(i, row) for i, (_, row) in enumerate(rows) if len(row) >= width]
-    at = next((i for i, row in wide[:50] if wanted and wanted <= set(map(key_of, row))), None)
+    one_short = [(i, row) for i, (_, row) in enumerate(rows[:50]) if 1 < len(row) == width - 1]  # data rows end in ","
+    at = next((i for i, row in wide[:50] + one_short if wanted and wanted <= set(map(key_of, row))), None)
     if at is not None:
         return at
     used = len({i for _, row in rows for i, cell in enumerate(row) if cell.strip()})
@@ -59,10 +60,13 @@ def hold_no_data(block: pa.RecordBatch, header: list[str]) -> np.ndarray:
     """Which rows of text cells are blank, or repeat the header as files that were joined do."""
     blank = np.ones(len(block), bool)
     repeats = np.full(len(block), len(header) > 1 and not all(map(is_number, header)))
+    fewest = len(block)  # cells that spell their column's name, in any column
     for i, name in enumerate(header):
-        text = pc.utf8_ltrim(as_text(block.column(i)), BYTE_ORDER_MARK)
-        blank &= flags(pc.equal(text, ""))
-        repeats &= flags(pc.equal(text, name.strip()))
+        text = pc.ascii_lower(pc.utf8_ltrim(as_text(block.column(i)), BYTE_ORDER_MARK))
+        spell_name = flags(pc.equal(text, pc.ascii_lower(name.strip())))
+        blank, repeats = blank & flags(pc.equal(text, "")), repeats & spell_name
+        fewest = min(fewest, spell_name.sum())
         if not (blank | repeats).any():
             break
-    return blank | repeats
+    names_are_values = fewest > repeats.sum()  # each column holds its own name in other rows too
+    return blank if names_are_values else blank | repeats

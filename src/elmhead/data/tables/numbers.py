@@ -23,6 +23,7 @@ WITH_UNIT = (
     r"(?P<after>(?:(?:sq|cu|fl)\.? )?[\p{L}\p{Sc}°%][\p{L}\p{Sc}°/²³]{0,11}\.?|[ck]?m[23]|)$"
 )
 MULTIPLIER = re.compile(r"\W*(%|k|M|b|bn|mn)")  # beside 5k or 12%, a bare number could be on either scale
+GROUPED_BY_COMMAS = re.compile(r"-?([$£¥]\d{1,3}(,\d{3})+|\d{1,3}(,\d{3}){2,})")  # $1,200 or 1,200,000
 MARKED = re.compile(
     rf"[+\-\u2212]?(?:[^\w\s.,]|{CODES})?\s?-?([\d.,'\u2019\s]*)([.,])(\d+)([eE][+-]?\d+)?(?:\s?[^\d\s.,]{{1,12}})?"
 )
@@ -55,9 +56,9 @@ def split_units(text: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 
 def _unit_spelling(unit: str) -> str:
-    """KG is kg, but MW is not mW."""
+    """KG is kg and lbs is lb, but MW is not mW."""
     unit = unit.rstrip(".").replace("²", "2").replace("³", "3")
-    return unit if re.fullmatch(rf"{CODES}|\W*M.?|°.", unit) else unit.lower()
+    return unit if re.fullmatch(rf"{CODES}|\W*M.?|°.", unit) else re.sub(r"(?<=[a-z][a-rtv-z])s$", "", unit.lower())
 
 
 def is_currency(unit: str) -> bool:
@@ -83,6 +84,7 @@ class Notation:
             whole, mark, fraction, exponent = match.groups()
             could_group = len(fraction) == 3 and not exponent and re.fullmatch(r"[1-9]\d{0,2}", whole)
             votes[mark] += not could_group and mark not in whole
+            votes["."] += mark == "," and bool(GROUPED_BY_COMMAS.fullmatch(match[0]))
         mark = max(votes, key=votes.__getitem__)
         return cls(mark, certain=votes[mark] > 0, doubtful=not votes[mark] and delimiter == ";")
 

@@ -143,7 +143,7 @@ class Table(Source):
         """Each block's rows of data, and the places that its other rows had."""
         for block in self.store.blocks():
             if self.store.is_laid_out and (unwanted := hold_no_data(block, self.store.header)).any():
-                yield block.filter(~unwanted), unwanted.nonzero()[0]
+                yield block.filter(pa.array(~unwanted)), unwanted.nonzero()[0]
             else:
                 yield block, np.zeros(0, int)
 

@@ -170,7 +170,7 @@ def _label_sets(batch: Batch, name: str, separator: str | None) -> list[tuple[st
         _require(batch, name, np.array([not isinstance(cell, list) for cell in cells]), f"{NEEDED}: a list of labels")
         return [_names(cell) for cell in cells]
     coded = batch.text(name).dictionary_encode()
-    sets, index = [], coded.indices.to_numpy()
+    sets, index = list[tuple[str, ...]](), coded.indices.to_numpy()
     for cell, is_list in zip(coded.dictionary.to_pylist(), matches(coded.dictionary, WRITTEN_LIST), strict=True):
         if cell and folded(cell) in GAP_MARKS:
             _require(batch, name, index == len(sets), f"{NEEDED}. A row with no label has an empty cell")

@@ -109,6 +109,11 @@ def test_classes_with_commas_stay_classes_unless_a_separator_is_named():
     assert read(columns, separator=",").columns["labels"] == ["France", "Lyon", "Paris", "Texas"]
 
 
+def test_numbered_labels_are_told_from_decimal_commas():
+    tasks = [read({"x": np.ones(4), "y": ["3", "2", "1,2", last]}).task for last in ("2,3", "1,2,3")]
+    assert tasks == ["regression", "multilabel"]
+
+
 def test_several_numeric_targets():
     dataset = read({"x": [1, 2], "a": [0.5, 1], "b": [3, 4]}, ["a", "b"])
     assert (dataset.task, dataset.labels.tolist()) == ("regression", [[0.5, 3], [1, 4]])

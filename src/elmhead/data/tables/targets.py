@@ -19,6 +19,7 @@ from elmhead.data.tables.kinds import FEW, Guess, guesses
 from elmhead.data.tables.table import Batch, Table
 
 SEPARATORS = "|;,"
+NO_NUMBER = r"\d, \d|,\d+,\d\d?(,|$)"  # 1,5 is a number, and 1, 5 and 1,5,7 are not
 NEEDED = "is missing, and every row needs a target"
 WRITTEN_LIST = r"""^\[\s*((['"].*['"]|[\d, ]+)\s*)?\]$"""  # as pandas and JSON write a list into a cell
 Facts = dict[str, Any]  # the `target` column or columns, and perhaps their `units` or a `separator`
@@ -55,7 +56,8 @@ def _separator(guess: Guess, is_certain: bool) -> str | None:
     if guess.cells.type != pa.string():
         return None
     counts = value_counts(guess.cells)
-    for mark in SEPARATORS if is_certain or guess.kind != "number" else "|;":  # 1,5 is a number
+    has_decimal_commas = guess.kind == "number" and not is_certain and not matches(guess.cells, NO_NUMBER).any()
+    for mark in "|;" if has_decimal_commas else SEPARATORS:
         if not any(mark in cell for cell in counts):
             continue
         if is_certain:

@@ -28,13 +28,14 @@ body { font: 15px/1.45 system-ui, sans-serif; color: var(--ink); background: var
   margin: 0 auto; padding: 24px; overflow-wrap: anywhere }
 h1 { font-size: 26px; margin: 8px 0 4px } h2 { font-size: 18px; margin: 28px 0 4px }
 p { color: var(--faint); margin: 0 0 12px } small { color: var(--faint); font-size: 12.5px; display: block }
-.pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)); gap: 0 24px }
+.pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(320px, 100%), 1fr)); gap: 0 16px }
 .cards { display: grid; grid-template-columns: repeat(auto-fill, minmax(240px, 1fr)); gap: 12px }
+.cards:has(.figure) { grid-template-columns: repeat(auto-fit, minmax(140px, 1fr)) }
 .cards:has(img) { grid-template-columns: repeat(auto-fill, minmax(160px, 1fr)) }
 .box { background: var(--card); border: 1px solid var(--line); border-radius: 8px; padding: 12px }
 .figure b { font-size: 24px; display: block } .scrolls { max-height: 400px; overflow: auto; padding-top: 0 }
 .row { display: flex; flex-direction: column; gap: 6px; font-size: 14px }
-.row img { width: 100%; aspect-ratio: 1; object-fit: contain }
+.row img { width: 100%; aspect-ratio: 1; object-fit: contain; order: -1 } .pair p { min-height: 3lh }
 .text { white-space: pre-wrap } .verdict { margin-top: auto; padding-top: 6px; border-top: 1px solid var(--line) }
 dl { display: grid; grid-template-columns: fit-content(50%) 1fr; gap: 0 10px; margin: 0 }
 dt { color: var(--faint) } dd { margin: 0 }
@@ -82,7 +83,7 @@ def _plot(judged: Judged) -> str:
         return _section("Predicted and true", note, plots.scatter_plot(judged), "box")
     if judged.probabilities is None:
         return ""
-    note = "On the diagonal, a probability can be taken at its word. Below it, the model is too sure. "
+    note = "Dots on the diagonal are honest probabilities; below it, the model is too sure. "
     return _section("Calibration", note + "Larger dots hold more rows.", plots.reliability_plot(judged), "box")
 
 

@@ -32,7 +32,10 @@ def scatter_plot(judged: Judged) -> str:
 
 
 def _tick(value: float) -> str:
-    return f"{value / 1e6:.6g}M" if 1e6 <= abs(value) < 1e9 else f"{value:,.6g}"
+    for unit, size in (("M", 1e6), ("k", 1e3)):
+        if size <= abs(value) < 1000 * size and value % (size / 10) == 0:
+            return f"{value / size:g}{unit}"
+    return f"{value:,.6g}"
 
 
 def _plot(

@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 
 from elmhead.cli import train as command
 from elmhead.pipeline.config import Config
-from elmhead.pipeline.overrides import SETTINGS, as_typed, is_sweep
+from elmhead.pipeline.overrides import SETTINGS, as_typed, command_line, is_sweep
 
 PARSER = OverridesParser.create()
 PIECES = [*"aé1 0._e-,:=\\'\"[](){}$#~*\t\n日", "${", "${x}", "true", "null", "nan", "1.50"]
@@ -40,7 +40,7 @@ def is_hydras_own(name):
 
 
 @settings(max_examples=100)
-@given(NAMES, st.sampled_from(["data.text", "+data.picture", "++data.path", "hydra.run.dir", "backbone.name"]))
+@given(NAMES, st.sampled_from(["data.text", "+data.picture", "++data.path", "cache_dir", "backbone.name"]))
 def test_any_name_arrives_as_typed(name, key):
     assume(not is_hydras_own(name) and name != "null" and not name.startswith("~"))
     assert received(f"{key}={name}") == [name]
@@ -87,6 +87,13 @@ def test_every_setting_can_be_interpolated_and_every_kind_of_sweep_is_known():
     assert {field.name for field in fields(Config)} <= set(SETTINGS.split("|"))
     assert all(is_sweep(["seed=1", one]) for one in ("-m", "--multirun", "sweep=layer", "hydra.mode=MULTIRUN"))
     assert not is_sweep(["sweep=null", "data.path=-m"])
+
+
+def test_a_runs_folder_reaches_further_processes_or_is_refused():
+    added_by_lightning = ['hydra.run.dir="a "b"\\"', "hydra.job.name=train_ddp_process_1"]
+    assert received(command_line(added_by_lightning)[0]) == ['a "b"\\']
+    with pytest.raises(ValueError, match="only to name a setting"):
+        command_line(["hydra.run.dir=${nothing}"])
 
 
 def test_a_run_takes_its_names_as_typed(tmp_path, monkeypatch):

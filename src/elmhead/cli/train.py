@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from elmhead.cli import CONF, MISTAKES, debugging, quieten, tune_process
 from elmhead.formats import printable
-from elmhead.pipeline.overrides import as_typed, is_sweep
+from elmhead.pipeline.overrides import command_line
 from elmhead.run_folder import ERROR, METRICS, UNFINISHED
 
 
@@ -82,8 +82,10 @@ def _refuse_many_devices(config: DictConfig, context: Any) -> None:
 def main() -> None:
     quieten()
     tune_process()
-    sweeping = is_sweep(sys.argv[1:])
-    sys.argv[1:] = [as_typed(argument, sweeping) for argument in sys.argv[1:]]
+    try:
+        sys.argv[1:] = command_line(sys.argv[1:])
+    except ValueError as error:
+        sys.exit(f"Error: {error}")
     try:
         hydra.main(str(CONF), "config", version_base="1.3")(train)()
     except KeyboardInterrupt:

@@ -32,6 +32,18 @@ def is_sweep(arguments: Sequence[str]) -> bool:
     return any(re.fullmatch(r"-m|--mu\w*|\+*hydra\.mode=.*MULTIRUN.*|sweep=(?!null$).+", one) for one in arguments)
 
 
+def command_line(arguments: Sequence[str]) -> list[str]:
+    """All of a command's arguments, with their names as typed."""
+    sweeping = is_sweep(arguments)
+    rewritten = [as_typed(argument, sweeping) for argument in arguments]
+    for place, argument in enumerate(arguments):
+        if argument.startswith("hydra.job.name=train_ddp_process_"):
+            # Lightning started this process. Just before, it put the run's folder in quotes, and escaped nothing.
+            folder = arguments[place - 1].partition("=")[2][1:-1]
+            rewritten[place - 1] = f"hydra.run.dir={QuotedString(folder, Quote.single).with_quotes()}"
+    return rewritten
+
+
 def as_typed(argument: str, sweeping: bool) -> str:
     """An override that gives Hydra the name in `argument`, letter for letter. Other arguments stay as they are.
 
@@ -41,6 +53,8 @@ def as_typed(argument: str, sweeping: bool) -> str:
     key = left.lstrip("+")
     if not equals or not (PATHS.fullmatch(key) or key in COLUMN_LISTS + OTHER_NAMES):
         return argument
+    if key.startswith("hydra.") and "${" in re.sub(INTERPOLATION, "", value):  # Hydra reads these twice
+        raise ValueError(f"{key} can hold ${{ only to name a setting, as in runs/${{seed}}; got {value!r}.")
     values = _swept(key, value) if sweeping else [value]
     return f"{left}={','.join(_value(key, one) for one in values)}"
 

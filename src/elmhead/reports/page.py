@@ -31,7 +31,7 @@ p { color: var(--faint); margin: 0 0 12px } small { color: var(--faint); font-si
 .pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(320px, 100%), 1fr)); gap: 0 16px }
 .cards { display: grid; grid-template-columns: repeat(auto-fill, minmax(240px, 1fr)); gap: 12px }
 .cards:has(.figure) { grid-template-columns: repeat(auto-fit, minmax(140px, 1fr)) }
-.cards:has(img) { grid-template-columns: repeat(auto-fill, minmax(160px, 1fr)) }
+.cards:has(img) { grid-template-columns: repeat(auto-fill, minmax(190px, 1fr)) }
 .box { background: var(--card); border: 1px solid var(--line); border-radius: 8px; padding: 12px }
 .figure b { font-size: 24px; display: block } .scrolls { max-height: 400px; overflow: auto; padding-top: 0 }
 .row { display: flex; flex-direction: column; gap: 6px; font-size: 14px }
@@ -44,7 +44,7 @@ table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nu
 th, td { padding: 5px 8px; text-align: left } td { border-top: 1px solid var(--line) }
 th { color: var(--faint); font-weight: 500; position: sticky; top: 0; background: var(--card); padding-top: 12px }
 .number { text-align: right; white-space: nowrap }
-svg { display: block; width: 100%; max-width: 420px; margin: auto } svg text { fill: var(--faint); font-size: 11px }
+svg { display: block; width: 100%; max-width: 420px; margin: auto } svg text { fill: var(--faint); font-size: 12.5px }
 .grid { stroke: var(--line) } .diagonal { stroke: var(--faint); stroke-dasharray: 4 4 }
 .point { fill: var(--blue); opacity: .65 } .wrong { fill: var(--red) }
 """

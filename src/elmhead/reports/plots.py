@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from elmhead.model.judged import Judged
 from elmhead.model.measures import reliability
 
-LEFT, TOP, SIDE = 72, 10, 280  # the square that holds the points, in pixels
+LEFT, TOP, SIDE = 72, 12, 280  # the square that holds the points, in pixels
 MOST_POINTS = 1500
 
 
@@ -24,10 +24,10 @@ def scatter_plot(judged: Judged) -> str:
     truth, predicted = judged.truth.reshape(len(judged), -1), judged.predicted.reshape(len(judged), -1)
     step = -(-truth.size // MOST_POINTS)
     styles = np.where(judged.wrong[::step], "point wrong", "point").repeat(truth.shape[1])
-    truth, predicted = truth[::step].ravel(), predicted[::step].ravel()
-    both, locator = np.concatenate([truth, predicted]), MaxNLocator(5)
+    x, y = predicted[::step].ravel(), truth[::step].ravel()
+    both, locator = np.concatenate([x, y]), MaxNLocator(5)
     ticks = np.asarray(locator.tick_values(*locator.nonsingular(both.min(), both.max())))
-    points = zip(predicted, truth, [2.5] * len(truth), styles, strict=True)
+    points = zip(x.tolist(), y.tolist(), [2.5] * len(x), styles, strict=True)
     return _plot(points, ticks, _tick, "predicted", "true")
 
 

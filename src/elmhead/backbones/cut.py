@@ -12,7 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from elmhead.backbones import fusion
-from elmhead.backbones.base import EXAMPLE_TOKENS, PADDING, Backbone, mean_over_steps, trimmed
+from elmhead.backbones.base import EXAMPLE_TOKENS, PADDING, Backbone, mean_over_steps
+from elmhead.backbones.half import HalfPrecision
 from elmhead.backbones.tracing import Trace, device_of, evaluating, first_tensor, hooked, trace
 from elmhead.devices import upload
 from elmhead.kernels import Checked
@@ -21,6 +22,7 @@ from elmhead.kernels.precision import full_precision
 MAX_WIDTH = 4096
 CPU_BATCH_VALUES = 2**21  # the largest output of a batch then stays in a CPU's cache
 GPU_BATCH_VALUES = 2**27
+MOST_ROWS = 4096  # in a batch
 
 
 class _Reached(BaseException):
@@ -120,34 +122,63 @@ class Cut:
 
 
 class BackboneCut(Cut):
-    """A cut through one of our own backbones. It takes any number of encoded rows, and batches them for the device."""
+    """A cut through one of our own backbones. It takes any number of encoded rows, and batches them for the device.
+
+    With `precision="auto"`, a pretrained backbone runs in half precision where that is faster and passes a check on the
+    first rows. Features are float32 either way, and `plain` always computes in float32.
+    """
 
     network: Backbone
 
-    def __init__(self, backbone: Backbone, layers: Sequence[nn.Module], max_width: int = MAX_WIDTH) -> None:
-        signature = backbone.signature
+    def __init__(
+        self, backbone: Backbone, layers: Sequence[nn.Module], max_width: int = MAX_WIDTH, precision: str = "float32"
+    ) -> None:
+        if precision not in ("auto", "float32"):
+            raise ValueError(f"The precision must be auto or float32; got {precision!r}.")
+        signature, device = backbone.signature, device_of(backbone)
         super().__init__(backbone, layers, max_width, (lambda ids: ids != PADDING) if signature.vocabulary else None)
         found = backbone.trace.until(layers)
-        longer = signature.shape[0] / EXAMPLE_TOKENS if signature.vocabulary else 1
-        largest_output = longer * max(map(math.prod, found.shapes.values()))
-        values = CPU_BATCH_VALUES if device_of(backbone).type == "cpu" else GPU_BATCH_VALUES
-        self.batch_size = min(max(int(values / largest_output), 4), 4096)
+        values = CPU_BATCH_VALUES if device.type == "cpu" else GPU_BATCH_VALUES
+        examples = values / max(map(math.prod, found.shapes.values()))  # traced rows that fit in a batch
+        self._batch_tokens = int(examples * min(signature.shape[0], EXAMPLE_TOKENS))  # for texts
+        rows = self._batch_tokens // signature.shape[0] if signature.vocabulary else int(examples)
+        self.batch_size = min(max(rows, 4), MOST_ROWS)
         self._adopt(found, (self.batch_size, *signature.shape))
+        self._half: HalfPrecision | None = None
+        if precision == "auto" and backbone.is_pretrained:
+            self._half = HalfPrecision(self.plain, found, layers, self.batch_size, device)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type that it multiplies in. Rows that fail the check change it."""
+        return self._half.types[0] if self._half and self._half.types else torch.float32
 
     def each(self, x: np.ndarray | Tensor) -> list[Tensor]:
         """Texts must come from the host, where finding their lengths stops no GPU."""
         x, places, device = torch.as_tensor(x), None, device_of(self.network)
-        if self.mask:  # texts of like length share a batch, which spares most of the padding
-            order = self.mask(x).sum(1).argsort(stable=True)
-            batches = [upload(trimmed(batch), device) for batch in x[order].split(self.batch_size)]
+        if self.mask:
+            lengths, order = self.mask(x).sum(1).clamp(min=1).sort(stable=True)
+            batches = [upload(x[order[rows], :width], device) for rows, width in self._text_batches(lengths.tolist())]
             places = upload(order.argsort(), device)
         else:
             batches = list(upload(x, device).split(self.batch_size))
         with self._frozen():
-            joined = [torch.cat(layer) for layer in zip(*map(self._batch, batches), strict=True)]
+            halved = self._half.run(batches) if self._half and len(x) else None
+            found = halved or map(self._batch, batches)
+            joined = [torch.cat(layer) for layer in zip(*found, strict=True)]
         return joined if places is None else [layer[places] for layer in joined]
+
+    def _text_batches(self, lengths: list[int]) -> Iterator[tuple[slice, int]]:
+        """For ascending `lengths`: each batch's rows and width. Like lengths together spare most of the padding."""
+        start = 0
+        for row, length in enumerate(lengths):
+            count = row + 1 - start
+            if count > 1 and (count * length > self._batch_tokens or count > MOST_ROWS):
+                yield slice(start, row), lengths[row - 1]
+                start = row
+        yield slice(start, None), max(lengths[-1:], default=1)
 
     def _pooled(self, output: Tensor, real: Tensor | None) -> Tensor:
         if output.ndim == 4 and self.network.has_channels_last(output.shape[1:]):
             output = output.permute(0, 3, 1, 2)
-        return super()._pooled(output, real)
+        return super()._pooled(output if self.dtype is torch.float32 else output.float(), real)

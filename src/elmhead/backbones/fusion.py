@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 
 from elmhead.backbones.tracing import Trace
-from elmhead.kernels.convolutions import Convolution, kernel
+from elmhead.kernels.convolutions import Convolution, Kernel, kernel, plain
 
 Forwards = dict[nn.Module, Callable[[Tensor], Tensor]]  # what to call in place of each module's `forward`
 
@@ -22,10 +20,16 @@ def can_fuse(module: nn.Module) -> bool:
     return module.weight.dtype is torch.float32 and module.padding_mode == "zeros" and type(module.padding) is tuple
 
 
-def fused(trace: Trace, tapped: Collection[nn.Module], batch_size: int) -> Forwards:
-    """Fold each BatchNorm into the convolution that feeds it, and go channels-last. `tapped` outputs are kept.
+def float32_kernel(conv: Convolution, shape: tuple[int, ...], relu: bool) -> Kernel:
+    return (kernel if conv.weight.is_cpu and torch.backends.mkldnn.is_available() else plain)(conv, shape, relu)
 
-    On a CPU, the convolutions also take in their ReLUs and become kernels packed for `batch_size`.
+
+def fused(
+    trace: Trace, tapped: Collection[nn.Module], batch_size: int, make: Callable[..., Kernel] = float32_kernel
+) -> Forwards:
+    """Fold each BatchNorm and ReLU into the convolution that feeds it, and go channels-last.
+
+    The outputs of the `tapped` modules stay as they were. `make` gives each kernel, for batches of `batch_size`.
     """
     feeds = {source: module for module, source in trace.fed_by.items() if not {source, module} & trace.repeated}
 
@@ -47,12 +51,9 @@ def fused(trace: Trace, tapped: Collection[nn.Module], batch_size: int) -> Forwa
             forwards[norm], last = _unchanged, norm
         weight = weight.contiguous(memory_format=torch.channels_last)
         folded = Convolution(weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
-        if weight.is_cpu and torch.backends.mkldnn.is_available():
-            if relu := follower(last, nn.ReLU):
-                forwards[relu] = _unchanged
-            forwards[conv] = kernel(folded, (batch_size, *trace.input_shapes[conv]), relu is not None)
-        else:
-            forwards[conv] = partial(F.conv2d, **folded._asdict())
+        if relu := follower(last, nn.ReLU):
+            forwards[relu] = _unchanged
+        forwards[conv] = make(folded, (batch_size, *trace.input_shapes[conv]), relu is not None)
     return forwards
 
 

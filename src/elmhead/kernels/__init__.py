@@ -29,12 +29,12 @@ class Checked:
         expected = plain()
         with suppress(RuntimeError, AttributeError, TypeError):  # torch may have changed or dropped an operator
             found = fast()
-            if all(map(_agree, found, expected)):
+            if all(map(agree, found, expected)):
                 self.passed.add(case)
                 return found
         self.failed = True
         return expected
 
 
-def _agree(found: Tensor, expected: Tensor) -> bool:
+def agree(found: Tensor, expected: Tensor) -> bool:
     return found.shape == expected.shape and bool((found - expected).abs().max() <= TOLERANCE * expected.abs().max())

@@ -34,15 +34,20 @@ def kernel(conv: Convolution, shape: tuple[int, ...], relu: bool) -> Kernel:
     """`conv`, and a ReLU if asked, for batches of at most this (batch, channels, height, width)."""
     if conv.groups == 1 and math.prod(shape[2:]) < math.prod(conv.weight.shape[2:]):
         return _dense(conv, shape, relu)
-    direct = _direct(conv, shape, relu)
+    usual = direct(conv, shape, relu)
     if not _winograd_is_cheaper(conv, shape):
-        return direct
+        return usual
     # Its weights are four times as large, and suit one batch size. A few pictures should not wait for them.
     winograd = cache(lambda: _winograd(conv, shape, relu))
-    return lambda x: winograd()(x) if x.shape == shape else direct(x)
+    return lambda x: winograd()(x) if x.shape == shape else usual(x)
 
 
-def _direct(conv: Convolution, shape: tuple[int, ...], relu: bool) -> Kernel:
+def plain(conv: Convolution, shape: tuple[int, ...], relu: bool) -> Kernel:
+    """The same by torch's own operators, on any device."""
+    return lambda x: F.conv2d(x, *conv).relu_() if relu else F.conv2d(x, *conv)
+
+
+def direct(conv: Convolution, shape: tuple[int, ...], relu: bool) -> Kernel:
     return _packed(conv.weight, conv.bias, (conv.padding, conv.stride, conv.dilation, conv.groups), shape, relu)
 
 

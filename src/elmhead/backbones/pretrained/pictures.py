@@ -92,7 +92,7 @@ class Timm(Pretrained):
             return says_so and shape[0] == shape[1]
         _, height, width = self.signature.shape
         first, last = (abs(math.log(rows * width / (columns * height))) for rows, columns in (shape[:2], shape[1:]))
-        return says_so if first == last else first < last
+        return says_so if first == last else first < min(last, 0.3)  # attention's tensors have no such sides
 
     def named_layers(self) -> dict[str, nn.Module]:
         layers = super().named_layers()

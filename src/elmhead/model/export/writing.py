@@ -57,7 +57,7 @@ class Graph(nn.Module):
 
 
 def export(model: Model, path: str | os.PathLike[str]) -> float:
-    """Write the graph that docs/export.md describes. Returns its scores' largest relative difference from the model's."""
+    """Write the graph that docs/export.md describes. Returns how far its scores are from the model's."""
     try:
         import onnxruntime  # noqa: F401
         import onnxscript  # noqa: F401

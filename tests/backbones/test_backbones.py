@@ -65,10 +65,12 @@ def test_every_cut_gives_the_plain_networks_output(name):
     backbone(x)
     for name in names:
         expected = plain[layers.modules[name]]
+        if expected.ndim == 4 and backbone.has_channels_last(expected.shape[1:]):
+            expected = expected.permute(0, 3, 1, 2)
         expected = expected.mean(1) if expected.ndim == 3 and backbone.signature.vocabulary else expected.flatten(1)
         found = features(backbone, name, x, 2**30)
         assert (found - expected).abs().max() <= 1e-4 * expected.abs().max()
-        assert features(backbone, name, x, 512).shape[1] <= max(512, plain[layers.modules[name]].shape[1])
+        assert features(backbone, name, x, 512).shape[1] <= max(512, *plain[layers.modules[name]].shape[1:])
 
 
 def test_a_cut_before_an_in_place_relu_keeps_its_negative_values():

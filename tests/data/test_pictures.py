@@ -46,10 +46,11 @@ def test_resizing_is_timms(size, target, crop, mode, interpolation):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_a_large_photo_is_the_same_from_a_file_an_image_and_an_array(orientation, tmp_path, monkeypatch):
+@pytest.mark.parametrize("size", [(403, 291), (402, 294)])  # with and without partial blocks
+def test_a_large_photo_is_the_same_from_a_file_an_image_and_an_array(orientation, size, tmp_path, monkeypatch):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    Image.fromarray(noise(9, 13, 3)).resize((403, 291)).save(path := tmp_path / "a.jpg", exif=exif)
+    Image.fromarray(noise(9, 13, 3)).resize(size).save(path := tmp_path / "a.jpg", exif=exif)
     upright = ImageOps.exif_transpose(Image.open(path))
     expected = SMALL(np.asarray(upright)[None])[0]
     assert (
@@ -63,7 +64,7 @@ def test_a_large_photo_is_the_same_from_a_file_an_image_and_an_array(orientation
     with Image.open(path) as image:
         for found in SMALL([path, image, upright, np.asarray(upright)]):
             np.testing.assert_array_equal(found, expected)
-        assert image.size == (403, 291)
+        assert image.size == size
 
 
 def test_a_mistyped_exif_tag_does_not_hide_the_orientation(tmp_path):

@@ -99,6 +99,16 @@ class Upright:
             start, end = (self.height - bottom, self.height - top) if self.orientation in TOP_IS_LAST else (top, bottom)
             is_sideways = self.orientation in ON_ITS_SIDE
             image = image.crop((start, 0, end, self.width) if is_sideways else (0, start, self.width, end))
+        return self._turned(image)
+
+    def averaged(self, block_x: int, block_y: int) -> Image.Image | None:
+        """One pixel for each block, made before turning, which is quicker. None if that would move a partial block."""
+        if self.orientation in TURNS and (self.width % block_x or self.height % block_y):
+            return None
+        block = (block_y, block_x) if self.orientation in ON_ITS_SIDE else (block_x, block_y)
+        return self._turned(self.image if block == (1, 1) else self.image.reduce(block))
+
+    def _turned(self, image: Image.Image) -> Image.Image:
         return image.transpose(TURNS[self.orientation]) if self.orientation in TURNS else image
 
 

@@ -172,7 +172,9 @@ class Images(Encoder):
     def _averaged(self, picture: Upright, block_x: int, block_y: int, limits: Range | None) -> Image.Image:
         """The picture in opaque bytes, with one pixel for each block. `limits` is the range of a deep one."""
         mode = "L" if self.shape[0] == 1 else "RGB"
-
+        is_plain = picture.image.mode == mode and not picture.image.has_transparency_data
+        if is_plain and (at_once := picture.averaged(block_x, block_y)):
+            return at_once
         size, top, whole = (math.ceil(picture.width / block_x), math.ceil(picture.height / block_y)), 0, None
         for strip in picture.strips(block_y):
             strip = opaque(Image.fromarray(to_bytes(np.asarray(strip), limits)) if limits else strip, mode)

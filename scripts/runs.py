@@ -3,9 +3,8 @@
 import tempfile
 from pathlib import Path
 
-from hydra import compose, initialize_config_dir
-
-from elmhead.cli import CONF, quieten
+from elmhead.cli import quieten
+from elmhead.pipeline.composing import composed
 from elmhead.pipeline.run import Run, Sweep
 
 SWEEP = Sweep("script", ())  # consecutive runs on the same data and backbone share them, as a sweep's jobs do
@@ -15,8 +14,7 @@ FOLDER = tempfile.TemporaryDirectory()
 def prepare(*overrides):
     """A run that has read its data."""
     quieten()
-    with initialize_config_dir(str(CONF), version_base="1.3"):
-        return Run(compose("config", ["~logger", *overrides]), Path(FOLDER.name), SWEEP)
+    return Run(composed(["~logger", *overrides])[0], Path(FOLDER.name), SWEEP)
 
 
 def train(*overrides):

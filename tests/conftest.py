@@ -10,7 +10,8 @@ from hydra import compose, initialize_config_dir
 from hypothesis import settings
 from PIL import Image
 
-from elmhead.cli import CONF, commands
+from elmhead.cli import commands
+from elmhead.pipeline import CONF
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -87,15 +87,8 @@ def commands(device):
     table("Commands by the size of their input", header, rows)
     with tempfile.TemporaryDirectory() as folder:
         write_files(Path(folder) / "in", 40, random, "png")
-        first = (
-            "data=folder",
-            "data.path=in",
-            "backbone=vgg16",
-            "cache_dir=c",
-            "trainer.max_epochs=1",
-            "hydra.run.dir=run",
-        )
-        timed(folder, "elmhead-train", *first)
+        first = ("data=folder", "data.path=in", "backbone=vgg16", "trainer.max_epochs=1")
+        timed(folder, "elmhead-train", *first, "cache_dir=c", "hydra.run.dir=run")
         fixed = {
             "importing torch": ("python", "-c", "import torch"),
             "elmhead --help": ("elmhead", "--help"),

@@ -3,7 +3,7 @@
 import pytest
 from hydra import compose, initialize_config_dir
 
-from elmhead.cli import CONF
+from elmhead.pipeline import CONF
 from elmhead.pipeline.config import checked
 from elmhead.pipeline.trainer import Setup
 

@@ -7,13 +7,8 @@ import os
 import sys
 from contextlib import ExitStack
 from functools import cache
-from pathlib import Path
 
 from elmhead.noise import hushed
-
-# A wheel carries conf/ inside the package; a checkout keeps it at the top.
-_PACKAGE = Path(__file__).resolve().parent.parent
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent.parent / "conf"
 
 MISTAKES = (ValueError, OSError, MemoryError)  # these get a message, not a traceback
 

@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from elmhead.cli import MISTAKES, debugging, tune_process
+from elmhead.formats import printable
 from elmhead.noise import hushed
 from elmhead.run_folder import MODEL, model_file
 
@@ -21,7 +22,7 @@ def parser() -> argparse.ArgumentParser:
 
     def command(action: str, text: str, model: str | None = "MODEL") -> argparse.ArgumentParser:
         added = commands.add_parser(action.partition(":")[2], help=text, description=text)
-        added.set_defaults(action=action, decimal=None, target=None, skip_unreadable=False, module=None)
+        added.set_defaults(action=action, decimal=None, target=None, skip_unreadable=False, module=None, precision=None)
         if model:
             added.add_argument("model", type=Path, metavar=model, help=f"a {MODEL}, or its run's folder")
             added.add_argument("--module", metavar="package.Class", help="builds your own network, given no arguments")
@@ -66,6 +67,9 @@ def parser() -> argparse.ArgumentParser:
     for one in (evaluate, audit, update):
         one.add_argument("--target", metavar="COLUMN", help="the column of labels, if not named as in training")
     for one in (predict, evaluate, audit, update):
+        one.add_argument(
+            "--precision", choices=("auto", "float32"), help="of a pretrained backbone; default: as trained"
+        )
         one.add_argument("--decimal", choices=("point", "comma"), help="for a table that does not show its own")
         one.add_argument("--skip-unreadable", action="store_true", help="go past a broken file, and name it")
 
@@ -96,7 +100,7 @@ def main(argv: list[str] | None = None) -> int:
     except MISTAKES as error:
         if debugging():
             raise
-        print(f"Error: {error}", file=sys.stderr)
+        print("Error:", printable(str(error), keep="\n"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -4,13 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hydra import compose, initialize_config_dir
-from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from elmhead.backbones.layers import Layers
-from elmhead.cli import CONF
 from elmhead.model import load
+from elmhead.pipeline import CONF
+from elmhead.pipeline.composing import composed
 from elmhead.pipeline.config import Network
 from elmhead.pipeline.prepare import untrained
 from elmhead.run_folder import MODEL
@@ -24,13 +23,10 @@ def layers_of(name: str, overrides: list[str]) -> Layers:
     if not (CONF / "backbone" / f"{name}.yaml").is_file():
         hub = "hf" if "/" in name and not name.startswith(("timm/", "hf-hub:")) else "timm"
         name, overrides = hub, [f"backbone.name='{name}'", *overrides]
-    try:
-        with initialize_config_dir(str(CONF), version_base="1.3"):
-            config = compose("config", [f"backbone={name}", *overrides])
-    except HydraException as error:
-        raise ValueError(str(error)) from error
+    config, _ = composed([f"backbone={name}", *overrides])
     settings: Any = OmegaConf.to_container(config.backbone, resolve=True)
-    network, size = Network.of(settings), config.data.get("size")
+    network = next(iter(Network.by_kind(settings, on_gpu=False).values()))  # of a choice, the one for pictures
+    size = config.data.get("size") or network.arguments.get("size")
     if network.kind.is_pretrained:
         return Layers(network.kind.fetch(network.arguments["name"], size, weights=False))
     rows = network.kind.usual_rows

@@ -16,6 +16,7 @@ def opened(arguments: Namespace, path: Path | None = None) -> Model:
     module = instance(_named(arguments.module)) if arguments.module else None
     model = load(path or arguments.model, module)
     model.decimal, model.target, model.skip_unreadable = arguments.decimal, arguments.target, arguments.skip_unreadable
+    model.precision = arguments.precision or model.precision
     return model
 
 

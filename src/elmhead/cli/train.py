@@ -12,11 +12,13 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import CompactHydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from elmhead.cli import CONF, MISTAKES, debugging, quieten, tune_process
+from elmhead.cli import MISTAKES, debugging, quieten, tune_process
 from elmhead.formats import printable
+from elmhead.pipeline import CONF
+from elmhead.pipeline.composing import uses_one_device
 from elmhead.pipeline.overrides import command_line
 from elmhead.run_folder import ERROR, METRICS, UNFINISHED
 
@@ -69,9 +71,8 @@ def _swept_layers(sweep_folder: Path) -> list[Any]:
 
 
 def _refuse_many_devices(config: DictConfig, context: Any) -> None:
-    """Lightning starts each further process by running the command again, which would run the whole sweep again."""
-    devices = config.trainer.devices
-    if config.trainer.num_nodes > 1 or not (devices == 1 or (OmegaConf.is_list(devices) and len(devices) == 1)):
+    """Each further process would run the whole sweep again."""
+    if not uses_one_device(config):
         raise ValueError(
             "A sweep cannot use several devices in one job. Pretrain on them first, without -m:\n"
             f"  elmhead-train {shlex.join(context.overrides.task)}\n"

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import http.client
 import io
+import os
 import re
 import shutil
 import tarfile
@@ -46,12 +47,17 @@ def _download(url: str, path: Path) -> Path:
     return partial
 
 
+def _turn(folder: Path, name: str) -> contextlib.AbstractContextManager[object]:
+    """Jobs take turns to download and unpack. In a read-only folder, none can."""
+    return FileLock(folder / f".{name}.lock") if os.access(folder, os.W_OK) else contextlib.nullcontext()
+
+
 def cifar(name: str, folder: Path) -> dict[str, tuple[Items, np.ndarray]]:
     from torchvision.datasets import CIFAR10, CIFAR100
 
     kind, parts = {"cifar10": CIFAR10, "cifar100": CIFAR100}[name], {}
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / f".{name}.lock"), contextlib.redirect_stdout(io.StringIO()):
+    with _turn(folder, name), contextlib.redirect_stdout(io.StringIO()):
         if not (folder / kind.base_folder).is_dir():
             archive(kind.url, kind.tgz_md5, folder)
         for split in ("train", "test"):
@@ -64,7 +70,7 @@ def imdb(folder: Path) -> Path:
     """The folder of labelled reviews, unpacked on first use."""
     reviews, partial = folder / "aclImdb", folder / "aclImdb.partial"
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".imdb.lock"):
+    with _turn(folder, "imdb"):
         if not reviews.is_dir():
             shutil.rmtree(partial, ignore_errors=True)
             with tarfile.open(archive(*IMDB, folder), "r|gz") as tar, progress("Unpacking", 50_000, " files") as bar:

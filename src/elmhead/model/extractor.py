@@ -32,16 +32,22 @@ class Extractor:
     extras: Encoder | None = None  # for the numbers and categories beside that text or picture
     extras_scale: Standardise | None = None
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    precision: str = "float32"  # "auto" lets a pretrained backbone run in half precision
 
     # How to read the next inputs. These are not saved.
     decimal: str | None = None  # "point" or "comma", for tables that do not show which they use
     target: str | None = None  # the column of labels, if it is not named as in training
     skip_unreadable: bool = False  # for the commands: go past a broken file, with a warning that names it
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("device", "precision"):  # the cut is made for them
+            vars(self).pop("cut", None)
+        super().__setattr__(name, value)
+
     @cached_property
     def cut(self) -> BackboneCut:
         layers = [self.layers.modules[name] for name in self.cuts]
-        return BackboneCut(self.layers.backbone.to(self.device), layers, self.max_width)
+        return BackboneCut(self.layers.backbone.to(self.device), layers, self.max_width, self.precision)
 
     @property
     def encoding(self) -> Encoding:

@@ -46,6 +46,7 @@ def write(model: "Model", path: str | os.PathLike[str], as_trained: bool) -> Non
         "backbone": [type(backbone).__name__, asdict(backbone.signature), backbone.options],
         "cuts": model.cuts,
         "max_width": model.max_width,
+        "precision": model.precision,
         "columns": model.columns,
         "ledger": {"labels": ledger.labels, "centre": ledger.centre, "old_labels": ledger.old.labels},
         "settings": model.settings,
@@ -95,6 +96,7 @@ def _since_format_2(tensors: dict[str, Tensor], facts: dict[str, Any]) -> dict[s
         "ledger": Ledger(entries, tuple(noted["labels"]), tuple(noted["centre"]), old),
         "sent": tuple(Sent(*record) for record in tensors["sent"].tolist()),
         "history": tuple(tensors["history"].tolist()),
+        "precision": facts["precision"],
         "settings": facts["settings"],
         "metrics": facts["scores"],
     }

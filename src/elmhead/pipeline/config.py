@@ -16,6 +16,8 @@ from elmhead.data.readers import Reader
 from elmhead.head import OSELM
 from elmhead.lightning.recipe import Recipe
 
+PRECISIONS = ("auto", "float32")
+
 
 @dataclass
 class Elm:
@@ -140,6 +142,7 @@ class Config:
     cache_dir: str
     cache_limit_gb: float
     cache_features: bool
+    precision: str
     elm: Elm
     data: Data
     backbone: dict[str, Any]  # see Network
@@ -151,6 +154,8 @@ class Config:
         for name in ("seed", "cache_limit_gb"):
             if not getattr(self, name) >= 0:
                 raise ValueError(f"{name} must be 0 or more; got {getattr(self, name)}.")
+        if self.precision not in PRECISIONS:
+            raise ValueError(f"precision must be {' or '.join(PRECISIONS)}; got {self.precision!r}.")
         _typed(
             Trainer, {key: value for key, value in self.trainer.items() if key in Trainer.__annotations__}, "trainer."
         )

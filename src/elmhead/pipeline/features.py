@@ -15,6 +15,7 @@ from elmhead.data.sources import digest_of_array
 from elmhead.devices import upload
 from elmhead.distributed import gather, place
 from elmhead.head.inputs import to_host
+from elmhead.kernels.half import types_for
 from elmhead.pipeline.cache import Array, Cache, fingerprint
 from elmhead.pipeline.prepare import Prepared
 from elmhead.progress import progress
@@ -78,7 +79,9 @@ def extract(prepared: Prepared, cut: Cut, rows: np.ndarray, cache: Cache, also: 
 
     def produce(missing: list[str]) -> Iterator[dict[str, Any]]:
         names = [part for part in missing if part not in (KEYS, EXTRAS)] or cuts
-        wider = BackboneCut(prepared.backbone, [layers.modules[name] for name in names], cut.max_width)
+        wider = BackboneCut(
+            prepared.backbone, [layers.modules[name] for name in names], cut.max_width, prepared.precision
+        )
         if not len(rows):
             empty = [features[:0] for features in wider.each(prepared.backbone.example())]
             no_extras = torch.zeros(0, *prepared.extras.shape) if prepared.extras else None
@@ -90,7 +93,8 @@ def extract(prepared: Prepared, cut: Cut, rows: np.ndarray, cache: Cache, also: 
                     yield {KEYS: torch.tensor(batch.keys), EXTRAS: batch.extras} | features
                     bar.update(len(batch.rows))
 
-    key = fingerprint(prepared.frozen_key, dataset.digest(rows), digest_of_array(rows), cut.max_width)
+    number_types = str(types_for(device)) if prepared.precision == "auto" else None
+    key = fingerprint(prepared.frozen_key, dataset.digest(rows), digest_of_array(rows), cut.max_width, number_types)
     (keys, *parts), cached = cache.arrays(key, [KEYS, *inputs, *logits], len(rows), produce, also, keep)
     parts = [part.to(device) for part in parts]
     features, scores = (Features(rows, own, device) for own in (parts[: len(inputs)], parts[len(inputs) :]))

@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from hydra.core.override_parser.types import Quote, QuotedString
 
 PATHS = re.compile(
-    r"data\.(test_)?path|backbone\.(name|weights)|cache_dir|hydra\.(run\.dir|sweep\.(sub)?dir|launcher\.submitit_folder)"
+    r"data\.(test_)?path|backbone\.(name|weights|pictures|texts)|cache_dir|hydra\.(run\.dir|sweep\.(sub)?dir|launcher\.submitit_folder)"
     r"|(logger|callbacks|trainer)\.[\w.]*(_dir|dirpath)"
 )
 COLUMN_LISTS = ("data.target", "data.ignore", "data.categorical")  # each takes one name, or [a,b]
 OTHER_NAMES = ("data.text", "data.picture", "data.separator", "data.name")
 NEVER_UNSET = (*COLUMN_LISTS, "cache_dir", "hydra.run.dir", "hydra.sweep.dir")  # so for these, null is a name too
-SETTINGS = "seed|cache_dir|cache_limit_gb|cache_features|elm|data|backbone|trainer|logger|callbacks|hydra"
+SETTINGS = "seed|cache_dir|cache_limit_gb|cache_features|precision|elm|data|backbone|trainer|logger|callbacks|hydra"
 
 QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 # ${seed}, ${.path} or ${now:%Y}, with up to two more levels of braces inside.

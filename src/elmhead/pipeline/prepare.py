@@ -39,6 +39,7 @@ class Prepared:
     history: list[dict[str, float]] = field(default_factory=list)
     seconds: float = 0.0  # that pretraining took, whenever it was
     file: Path | None = None  # of its weights
+    precision: str = "float32"  # of a pretrained backbone
     extras: Encoder | None = None  # as in `Encoding`
     extras_scale: Standardise | None = None
 
@@ -115,6 +116,7 @@ def prepare(config: Config, downloads: Path, reader: Reader | None = None) -> Pr
             backbone.input.fit(_sample(dataset, dataset.sources[0], encoder))
     parameters = sum(p.numel() for p in backbone.parameters() if p.requires_grad)
     prepared = Prepared(dataset, encoder, backbone.eval(), Layers(backbone), network.arguments, parameters)
+    prepared.precision = config.precision if kind.is_pretrained else "float32"
     if network.weights:
         _load_weights(prepared, Path(network.weights).expanduser())
     if dataset.kind != "table" and hasattr(dataset.sources[0], "table"):

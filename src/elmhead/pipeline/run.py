@@ -156,6 +156,7 @@ class Run:
             extras=prepared.extras,
             extras_scale=prepared.extras_scale,
             device=self.device,
+            precision=prepared.precision,
             head=self.head,
             ledger=Ledger.empty_for(noted),
             settings=self.settings,

@@ -29,6 +29,7 @@ class _Estimator(BaseEstimator):
         forgetting: float = 1.0,
         direct: bool | str = "auto",
         init: str = "normal",
+        layer: str = "plain",
         random_state: Any = 0,
     ) -> None:
         self.hidden = hidden
@@ -38,6 +39,7 @@ class _Estimator(BaseEstimator):
         self.forgetting = forgetting
         self.direct = direct
         self.init = init
+        self.layer = layer
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -138,10 +140,13 @@ class OSELMClassifier(ClassifierMixin, _Estimator):
         forgetting: float = 1.0,
         direct: bool | str = "auto",
         init: str = "normal",
+        layer: str = "plain",
         class_weight: str | dict[Any, float] | None = None,
         random_state: Any = 0,
     ) -> None:
-        super().__init__(hidden, activation, ridge, solver=solver, forgetting=forgetting, direct=direct, init=init)
+        super().__init__(
+            hidden, activation, ridge, solver=solver, forgetting=forgetting, direct=direct, init=init, layer=layer
+        )
         self.class_weight = class_weight
         self.random_state = random_state
 

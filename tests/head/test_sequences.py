@@ -39,13 +39,14 @@ class Calls(RuleBasedStateMachine):
         inputs=st.sampled_from([2, 6, 16, 40]),
         ridge=st.sampled_from(["auto", "auto", 0.1, 10.0]),
         solver=st.sampled_from(["auto", "auto", "gram", "recursive"]),
+        layer=st.sampled_from(["plain", "plain", "plain", "embedding", "table"]),
         kept_bytes=st.sampled_from([0, kept.KEPT_BYTES]),
         first=CHUNKS,
     )
-    def start(self, task, dtype, hidden, inputs, ridge, solver, kept_bytes, first):
+    def start(self, task, dtype, hidden, inputs, ridge, solver, layer, kept_bytes, first):
         self.budget = mock.patch.object(kept, "KEPT_BYTES", kept_bytes)
         self.budget.start()
-        self.head = OSELM(hidden, ridge=ridge, solver=solver, task=task)
+        self.head = OSELM(hidden, ridge=ridge, solver=solver, task=task, layer=layer)
         self.task, self.dtype, self.inputs, self.outputs = task, dtype, inputs, 2
         self.x = self.y = self.weight = None
         self.partial_fit(first)

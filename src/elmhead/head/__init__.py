@@ -2,5 +2,6 @@
 
 from elmhead.head.drift import StaleScaleWarning
 from elmhead.head.oselm import OSELM
+from elmhead.head.sizing import hidden_for
 
-__all__ = ["OSELM", "StaleScaleWarning"]
+__all__ = ["OSELM", "StaleScaleWarning", "hidden_for"]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from elmhead.head.familiarity import Usual
-from elmhead.head.hidden import FARTHEST, HiddenLayer
+from elmhead.head.hidden import FARTHEST, OWN_TENSORS, HiddenLayer
 from elmhead.head.learner import Choice, Facts, Learner
 from elmhead.head.lineage import Lineage
 from elmhead.head.rows import Chunk
@@ -53,7 +53,10 @@ def to_tensors(settings: Settings, learner: Learner | None, with_rows: bool = Fa
         classes = None if targets.classes is None else [targets.classes.tolist(), targets.classes.dtype.str]
         facts |= {
             "sums": {name: getattr(sums, name) for name, field in FIELDS.items() if not field.axes},
-            "layer": {name: getattr(layer, name) for name in ("farthest", "link_gain", "variety", "names", "spare")},
+            "layer": {
+                name: getattr(layer, name)
+                for name in ("farthest", "link_gain", "variety", "names", "spare", "embedded")
+            },
             "targets": {"task": targets.task, "classes": classes, "flat": targets.flat},
             "choice": learner.choice,
             "learner": asdict(learner.facts),
@@ -87,8 +90,10 @@ def from_tensors(tensors: Tensors, device: torch.device) -> tuple[Settings, Lear
         tensors, facts = _from_format_1(tensors, facts, settings)
 
     parts = under("layer.", tensors)
-    nodes = [parts.pop(name) for name in ("weight", "bias", "links")]
-    layer = HiddenLayer(settings.activation, settings.intercept, Scale(**parts), *nodes, **facts["layer"]).to(device)  # type: ignore[arg-type]
+    own = {name: parts.pop(name) for name in OWN_TENSORS if name in parts}
+    layer = HiddenLayer(settings.node_activation, settings.intercept, Scale(**parts), **own, **facts["layer"]).to(
+        device
+    )
     require_memory(layer.width, layer.inputs, device)
     stated = facts["targets"]
     targets = Targets(stated["task"], np.array(*stated["classes"]) if stated["classes"] else None, stated["flat"])

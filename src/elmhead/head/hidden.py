@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from elmhead.devices import upload
+from elmhead.head import nodes, tables
 from elmhead.head.scale import Scale, sample_rows, variety
 from elmhead.head.settings import Settings, require_memory
 from elmhead.kernels.linear import Linear
@@ -27,10 +29,13 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
     "sine": torch.sin,
     "rbf": torch.exp,
+    "abs": torch.abs,
 }
+OWN_TENSORS = ("weight", "bias", "links", "knots")  # a layer's, besides those of its scale
 CPU_BLOCK = 2048  # rows that go through the layer at once
 GPU_BLOCK, GPU_BLOCK_VALUES = 2**15, 2**25  # a GPU is idle on fewer rows, unless they are wide
 WIDE_GAIN = 4.0  # on automatic links. The ridge then holds the nodes back more than them, so idle nodes add no noise
+EMBEDDING_GAIN = 5.0  # gives an embedding's links about a quarter of the variance of 4,096 nodes
 FARTHEST = 1e8  # an unscaled value of this size would round every other row out of the float64 sums
 
 
@@ -47,40 +52,62 @@ class HiddenLayer:
     variety: float = 1.0  # two independent rows are equal with a chance of one in this
     names: list[str] | None = None  # of the inputs, if they came as a table
     spare: int = 0  # the last inputs, which calibration passes over
+    embedded: int = 0  # the first inputs, which are an embedding: in Z, every row of it has one length
+    knots: Tensor | None = None  # of a table, whose nodes read Z evened out by these; see tables.py
     _casts: dict[torch.dtype, tuple[Scale, Linear]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def calibrated(
-        cls, settings: Settings, x: Tensor, weight: np.ndarray | None = None, earlier: "HiddenLayer | None" = None
+        cls,
+        settings: Settings,
+        x: Tensor,
+        t: Tensor | None = None,
+        weight: np.ndarray | None = None,
+        earlier: "HiddenLayer | None" = None,
     ) -> "HiddenLayer":
-        """A layer for (rows, M) inputs like `x`. It keeps the nodes and column names of an `earlier` layer."""
+        """A layer for (rows, M) inputs like `x`, with targets `t`. It keeps the column names of an `earlier` layer."""
         inputs, device, rows = x.shape[1], x.device, sample_rows(len(x))
-        if (used := inputs - settings.spare) < 1:
-            raise ValueError(f"x has {inputs} features, and needs more than its {settings.spare} spare ones.")
+        used = inputs - settings.spare
+        if used <= settings.table_columns:
+            raise ValueError(
+                f"x has {inputs} features, and needs more than its {settings.spare} spare ones and "
+                f"{settings.table_columns} table_columns."
+            )
+        embedded = used - settings.table_columns if settings.layer == "embedding" else 0
         links = earlier.links if earlier else torch.arange(inputs * settings.has_links(used), device=device)
         require_memory(settings.hidden + len(links), inputs, device)
         sample = (x if len(rows) == len(x) else x.index_select(0, upload(rows, device)))[:, :used]
         if settings.scale:
-            scale, farthest = Scale.of(sample, None if weight is None else weight[rows]), None
+            scale, farthest = Scale.of(sample, None if weight is None else weight[rows], embedded), None
         else:
             zeros = x.new_zeros(used, dtype=torch.float64)
             scale, farthest = Scale(zeros, zeros + 1), FARTHEST
-        if earlier and settings.init != "anchored":
-            nodes = earlier.weight, earlier.bias
+        knots = None
+        if settings.layer == "table":
+            z = scale(sample.double()).cpu()
+            knots = tables.knots_of(z)
+            drawn = tables.nodes_for(settings, tables.evened(z, knots), None if t is None else t.cpu()[rows])
+            weights, biases, knots = (tensor.to(device) for tensor in (*drawn, knots))
+        elif earlier and settings.init != "anchored":
+            weights, biases = earlier.weight[:, :used], earlier.bias
+        elif embedded:
+            weights, biases = nodes.for_embedding(settings, embedded, device)
         else:
-            weights, biases = _draw_nodes(settings, scale, sample)
-            nodes = torch.cat([weights, _spare_weights(settings, used, device)], 1), biases
+            weights, biases = nodes.plain(settings, scale, sample)
         return cls(
-            settings.activation,
+            settings.node_activation,
             settings.intercept,
             scale.with_spare(settings.spare),
-            *nodes,
+            torch.cat([weights, nodes.for_spare(settings, used, device)], 1),
+            biases,
             links,
             farthest,
-            link_gain=WIDE_GAIN if settings.direct == "auto" and len(links) else 1.0,
+            link_gain=_link_gain(settings) if len(links) else 1.0,
             variety=variety(sample),
             names=earlier.names if earlier else None,
             spare=settings.spare,
+            embedded=embedded,
+            knots=knots,
         )
 
     @cached_property
@@ -123,19 +150,28 @@ class HiddenLayer:
         activation = self.activation
         if torch.compiler.is_compiling() or (x.requires_grad and torch.is_grad_enabled()):
             z = self.scale.to(x.dtype)(x)  # copies, as autograd cannot keep tensors that were made in inference mode
-            a = F.linear(z, *self._operands(x.dtype))
+            z, u = self._shaped(z)
+            a = F.linear(u, *self._operands(x.dtype))
         else:
             x = x.double() if self.is_narrow else x
             scale, linear = self._casts.get(x.dtype) or self._cast(x.dtype)
-            z = scale(x)
-            a, activation = linear(z), "" if linear.relu else activation
+            z, u = self._shaped(scale(x))
+            a, activation = linear(u), "" if linear.relu else activation
             if linear.relu and not self.has_links:
                 return a
-        nodes = a[:, 1:]
+        h = a[:, 1:]
         if activation == "rbf":
-            nodes = nodes - z.square().sum(1, keepdim=True) / (2 * self.used)
+            h = h - z.square().sum(1, keepdim=True) / (2 * self.used)
         links = (z if len(self.links) == self.inputs else z[:, self.links.clone()]) * self.link_gain
-        return torch.cat([a[:, :1], links, ACTIVATIONS[activation](nodes) if activation else nodes], 1)
+        return torch.cat([a[:, :1], links, ACTIVATIONS[activation](h) if activation else h], 1)
+
+    def _shaped(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """Z as the links read it, and as the nodes do."""
+        if self.embedded:
+            embedding = z[:, : self.embedded]
+            embedding = embedding * nodes.EMBEDDING_LENGTH * (embedding.square().sum(1, keepdim=True) + 1e-6).rsqrt()
+            z = embedding if self.embedded == self.inputs else torch.cat([embedding, z[:, self.embedded :]], 1)
+        return z, z if self.knots is None else tables.evened(z, self.knots.to(z.dtype, copy=True))
 
     def _operands(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """Weights and biases, with a first node that gives A's first column, which spares H a copy."""
@@ -179,16 +215,19 @@ class HiddenLayer:
     def subset(self, columns: Tensor) -> "HiddenLayer":
         """The layer that gives only these (ascending) columns of H."""
         linked = columns < len(self.links)
-        nodes = columns[~linked] - len(self.links)
-        return replace(self, weight=self.weight[nodes], bias=self.bias[nodes], links=self.links[columns[linked]])
+        kept = columns[~linked] - len(self.links)
+        return replace(self, weight=self.weight[kept], bias=self.bias[kept], links=self.links[columns[linked]])
 
     def tensors(self) -> dict[str, Tensor]:
-        return self.scale.tensors() | {"weight": self.weight, "bias": self.bias, "links": self.links}
+        return self.scale.tensors() | self._own_tensors()
+
+    def _own_tensors(self) -> dict[str, Any]:
+        return {name: tensor for name in OWN_TENSORS if (tensor := getattr(self, name)) is not None}
 
     def to(self, device: torch.device) -> "HiddenLayer":
         """A copy on `device`."""
-        weight, bias, links = (tensor.to(device, copy=True) for tensor in (self.weight, self.bias, self.links))
-        return replace(self, scale=self.scale.to(device), weight=weight, bias=bias, links=links)
+        moved = {name: tensor.to(device, copy=True) for name, tensor in self._own_tensors().items()}
+        return replace(self, scale=self.scale.to(device), **moved)
 
     def same_as(self, other: "HiddenLayer") -> bool:
         ours, theirs = self.tensors(), other.tensors()
@@ -206,34 +245,7 @@ def float32_is_degraded(x: Tensor) -> bool:
     return torch.is_autocast_enabled("cpu") or torch.backends.mkldnn.matmul.fp32_precision == "bf16"  # type: ignore
 
 
-def _spare_weights(settings: Settings, used: int, device: torch.device) -> Tensor:
-    """(S, spare), as large as the other inputs' weights."""
-    weights = np.random.default_rng([settings.seed, 3]).standard_normal((settings.hidden, settings.spare), np.float32)
-    return upload(weights, device) / (used if settings.activation == "rbf" else math.sqrt(used))
-
-
-def _draw_nodes(settings: Settings, scale: Scale, sample: Tensor) -> tuple[Tensor, Tensor]:
-    """Weights (S, M) and biases (S,). NumPy draws them, so a seed gives the same nodes on every device.
-
-    Each has its own random stream, so fewer nodes are a prefix of more.
-    """
-    weights, biases, picks = (np.random.default_rng([settings.seed, stream]) for stream in range(3))
-    (rows, inputs), device = sample.shape, sample.device
-    shape = (settings.hidden, inputs)
-    if settings.init == "uniform":
-        nodes = upload(2 * weights.random(shape, np.float32) - 1, device)
-    else:
-        nodes = upload(weights.standard_normal(shape, np.float32), device)
-    anchors = None
-    if settings.init == "anchored":
-        anchors = scale(sample[upload(np.resize(picks.permutation(rows), settings.hidden), device)].double())
-    if settings.activation == "rbf":  # -|z - c|^2 / 2M = z.c / M - |c|^2 / 2M - |z|^2 / 2M
-        centres = nodes.double() if anchors is None else anchors
-        return (centres / inputs).float(), -centres.square().sum(1) / (2 * inputs)
-    if settings.scale:
-        nodes /= math.sqrt(inputs)
-    if anchors is None:
-        return nodes, upload(biases.uniform(-1, 1, settings.hidden), device)
-    at_anchor = (nodes * anchors).sum(1)
-    facing_centre = torch.where(at_anchor[:, None] > 0, -nodes, nodes)  # so no node at the data's edge is dead
-    return facing_centre, at_anchor.abs()
+def _link_gain(settings: Settings) -> float:
+    if settings.layer == "embedding":
+        return EMBEDDING_GAIN * (WIDE_GAIN if settings.task == "regression" else 1)
+    return WIDE_GAIN if settings.direct == "auto" else 1.0

@@ -24,7 +24,7 @@ from elmhead.head.inputs import to_host
 from elmhead.head.kept import WARM_UP, KeptRows, capacity
 from elmhead.head.lineage import Lineage
 from elmhead.head.rows import Buffer, Chunk, buffer_of
-from elmhead.head.selection import Estimate, choose_ridge
+from elmhead.head.selection import Estimate, choose_ridge, first_guess
 from elmhead.head.settings import Settings
 from elmhead.head.solution import FEWEST_PENDING, Solution, Stored
 from elmhead.head.solvers import Factor, Problem, solve
@@ -79,15 +79,15 @@ class Learner:
 
     @classmethod
     def calibrated(
-        cls, settings: Settings, x: Tensor, weight: np.ndarray | None, earlier: HiddenLayer | None
+        cls, settings: Settings, x: Tensor, t: Tensor | None, weight: np.ndarray | None, earlier: HiddenLayer | None
     ) -> "Learner":
-        layer = HiddenLayer.calibrated(settings, x, weight, earlier)
+        layer = HiddenLayer.calibrated(settings, x, t, weight, earlier)
         return cls(settings, layer, Facts(next_review=drift.review_after(len(x), layer.used)))
 
     @classmethod
     def warming_up(cls, settings: Settings, first: Chunk) -> "Learner":
         sample = first.take(slice(_power_of_two(first.rows)))
-        learner = cls.calibrated(settings, sample.x, sample.weight, None)
+        learner = cls.calibrated(settings, *sample, None)
         learner.facts.warming_up = sample.rows < WARM_UP
         return learner
 
@@ -303,8 +303,10 @@ class Learner:
             return solve(self.problem(), faded if isinstance(settings.ridge, str) else settings.ridge, room)
         if isinstance(settings.ridge, str):
             self._count_near_copies()
-            links = len(self.layer.links) if self.layer.link_gain > 1 else 0
-            factor = choose_ridge(self.problem(), self.targets.task != "regression", links, faded, room)
+            layer, problem = self.layer, self.problem()
+            trusted = layer.width if layer.embedded else len(layer.links) * (layer.link_gain > 1)
+            near = faded or (first_guess(problem) if layer.embedded else None)  # its rows all have one length
+            factor = choose_ridge(problem, self.targets.task != "regression", trusted, near, room)
         else:
             factor = solve(self.problem(), settings.ridge, room)
         self.choice = Choice(factor.ridge, self.rows, self.rows + RECHOOSE * sums.evidence)
@@ -526,7 +528,7 @@ class Learner:
             is_due = facts.warming_up and power >= count
             sample = kept.take(slice(power if is_due else count))
             if is_due or drift.has_drifted(self.layer, sample.x):
-                self._start_again(HiddenLayer.calibrated(self.settings, sample.x, sample.weight, self.layer))
+                self._start_again(HiddenLayer.calibrated(self.settings, *sample, self.layer))
             facts.next_review = drift.review_after(sample.rows, self.layer.used)
             facts.warming_up &= sample.rows < WARM_UP
 

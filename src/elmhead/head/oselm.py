@@ -49,6 +49,8 @@ class OSELM(HeadModule):
         scale: centre and scale the inputs, pull far values in, and divide the weights by the root of their number.
         intercept: fit an unpenalised intercept.
         spare: this many last inputs are zero for now, and may later carry a new category as a code of length 1.
+        layer: "plain" weighs all inputs alike; "embedding" suits a pretrained network's features, and "table" a table.
+        table_columns: for an embedding, this many of a table's columns follow it, ahead of any spare inputs.
     """
 
     def __init__(
@@ -67,21 +69,24 @@ class OSELM(HeadModule):
         scale: bool = True,
         intercept: bool = True,
         spare: int = 0,
+        layer: str = "plain",
+        table_columns: int = 0,
     ) -> None:
         super().__init__()
-        shape = direct, init, scale, intercept, spare
+        shape = direct, init, scale, intercept, spare, layer, table_columns
         self.settings = Settings(hidden, activation, ridge, solver, task, seed, forgetting, class_weight, *shape)
         require_memory(self.settings.hidden, 0, torch.device("cpu"))
 
     # Learning
 
     @writes
-    def calibrate(self, x: Any, labels: Any = None, *, final: bool = True) -> Self:
+    def calibrate(self, x: Any, labels: Any = None, *, targets: Any = None, final: bool = True) -> Self:
         """Make the hidden layer for inputs like `x`, without learning them.
 
         Args:
             x: (rows, features), a sample of the inputs to come.
             labels: classes to expect, as in `expect`.
+            targets: the sample's `y`, which shows the table layer what matters. Other layers need none.
             final: keep this layer for good, in `fit` too. Otherwise the head calibrates again if the sample misled.
         """
         old = self._learner if self.rows_seen else None
@@ -95,7 +100,10 @@ class OSELM(HeadModule):
         if not len(sample):
             raise ValueError("Calibration needs at least one row.")
         refuse_unusable(sample)
-        learner = Learner.calibrated(self.settings, sample, None, old.layer if old else None)
+        t = None
+        if targets is not None and self.settings.layer == "table":
+            t = checked(sample, targets, None, Targets(self.settings.task), None)[1].t
+        learner = Learner.calibrated(self.settings, sample, t, None, old.layer if old else None)
         if not old:  # an earlier layer hands its names on
             learner.layer.names = column_names(x)
         if final:
@@ -124,7 +132,7 @@ class OSELM(HeadModule):
             learner = Learner(self.settings, old.layer, Facts(pinned=True))
             learner.lineage.branch, learner.lineage.spawned = old.lineage.branch, old.lineage.spawned
         else:
-            learner = Learner.calibrated(self.settings, chunk.x, chunk.weight, None)
+            learner = Learner.calibrated(self.settings, *chunk, None)
             learner.layer.names = column_names(x)
         learner.learn(targets, _weighed(learner, targets, chunk))
         learner.choose_afresh()

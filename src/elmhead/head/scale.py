@@ -16,6 +16,7 @@ from elmhead.strays import ORDINARY, bulk_of
 
 SAMPLE_ROWS = 4096  # calibration looks at no more rows than this
 SPARE_GAIN = 3.0  # a unit-length code in the spare inputs is then about as long in Z as a known category
+LOUDEST = 3.0  # times the median spread: no input of an embedding counts for more
 LONGEST_TAIL = 1e6  # spreads beyond an edge; further values all look the same
 
 
@@ -29,8 +30,8 @@ class Scale:
     usual: Tensor | None = None  # (3, M): the `profile` of the calibration rows
 
     @classmethod
-    def of(cls, x: Tensor, weight: np.ndarray | None) -> "Scale":
-        """The scale for (rows, M) inputs like `x`. Stray values take no part in it."""
+    def of(cls, x: Tensor, weight: np.ndarray | None, embedded: int = 0) -> "Scale":
+        """The scale for (rows, M) inputs like `x`, the first `embedded` of which share a unit. Strays take no part."""
         bulk = bulk_of(x, None if weight is None else upload(weight, x.device))
         varies = bulk.varies
 
@@ -39,6 +40,8 @@ class Scale:
         spread = (bulk.variance / moving * moving.nanmean()).sqrt()
         borrowed = torch.maximum(bulk.mean.abs(), spread.nanquantile(0.5).nan_to_num(1))  # by a constant column
         spread = torch.where(varies, spread, borrowed)
+        if embedded:
+            spread[:embedded] = torch.maximum(spread[:embedded].median(), spread[:embedded] / LOUDEST)
 
         mean = torch.where(varies, bulk.mean, bulk.low)  # exactly, so that a constant column is all zeros in Z
         steps = (2 * (bulk.edge(spread) / ORDINARY).log2()).round()  # an exact edge would give the farthest row away

@@ -66,16 +66,22 @@ def _probes(nodes: int, count: int, device: torch.device) -> Tensor:
     return torch.from_numpy(np.pad(probes, ((1, 0), (0, 0)))).to(device)
 
 
-def _caution(freedom: float, links: int) -> float:
-    """Further degrees of freedom to charge. Strong links are plain ridge, and pay only for the estimate's noise."""
-    return min(CAUTION * freedom, CAUTION * max(freedom - links, 0) + math.sqrt(freedom / PROBES * 2))
+def _caution(freedom: float, trusted: int) -> float:
+    """Further degrees of freedom to charge. The `trusted` columns pay only for the estimate's noise."""
+    return min(CAUTION * freedom, CAUTION * max(freedom - trusted, 0) + math.sqrt(freedom / PROBES * 2))
 
 
-def choose_ridge(problem: Problem, pooled: bool, links: int, near: float | None, room: Tensor | None) -> Factor:
+def first_guess(problem: Problem) -> float:
+    """A ridge to start from: a tenth of a row's sum of squares."""
+    return 0.1 * max(float(problem.gram.diagonal()[1:].sum()), 1e-12 * problem.mass) / problem.evidence
+
+
+def choose_ridge(problem: Problem, pooled: bool, trusted: int, near: float | None, room: Tensor | None) -> Factor:
     """Walk downhill in cross-validated error over the ridges 10^(k/2), from `near` if given.
 
     Each step is one Cholesky factor, which is far cheaper than an eigendecomposition. Outputs are `pooled` if they
-    share a unit, so that their errors add. H has `links` strong direct links. `room` is memory, as in `solve`.
+    share a unit, so that their errors add. GCV is `trusted` for so many columns: strong direct links, or all of an
+    embedding's. `room` is memory, as in `solve`.
     """
     nodes = len(problem.gram) - 1
     trace = max(float(problem.gram.diagonal()[1:].sum()), 1e-12 * problem.mass)
@@ -101,11 +107,11 @@ def choose_ridge(problem: Problem, pooled: bool, links: int, near: float | None,
         if k not in errors and lowest <= k <= highest:
             found = estimate(factor_at(k))
             freedoms[k] = found.freedom
-            loss = max(found.unexplained(pooled), 1e-10) * found.inflation(_caution(found.freedom, links))
+            loss = max(found.unexplained(pooled), 1e-10) * found.inflation(_caution(found.freedom, trusted))
             errors[k] = loss if found.freedom <= most_freedom else math.inf  # a loss under 1e-10 is rounding
         return errors.get(k, math.inf)
 
-    best = min(max(step_of(near or 0.1 * trace / problem.evidence), lowest), highest)
+    best = min(max(step_of(near or first_guess(problem)), lowest), highest)
     while error(best) == math.inf and best < highest:
         best += 1
     for stride in (1,) if near else (2, 1):

@@ -15,6 +15,7 @@ CHOICES = {
     "activation": ("relu", "sigmoid", "tanh", "gelu", "sine", "rbf"),
     "solver": ("auto", "gram", "recursive"),
     "task": ("classification", "multilabel", "regression"),
+    "layer": ("plain", "embedding", "table"),
     "init": ("normal", "uniform", "anchored"),
 }
 CHANGEABLE = ("ridge", "solver", "forgetting", "class_weight")  # the others shape the hidden layer
@@ -39,6 +40,8 @@ class Settings:
     scale: bool
     intercept: bool
     spare: int = 0
+    layer: str = "plain"
+    table_columns: int = 0
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -50,7 +53,7 @@ class Settings:
                 plain[name] = bool(getattr(self, name))
         fewest = 0 if plain.get("direct") else 1
         self._require("hidden", _is(self.hidden, Integral, fewest), f"a whole number, {fewest} or more")
-        for name in ("seed", "spare"):
+        for name in ("seed", "spare", "table_columns"):
             self._require(name, _is(getattr(self, name), Integral, 0), "a whole number, 0 or more")
             plain[name] = int(getattr(self, name))
         self._require("ridge", self.ridge == "auto" or _is(self.ridge, Real, 0), '"auto" or a number, 0 or more')
@@ -60,6 +63,13 @@ class Settings:
             holds = bool(pairs) and all(_is(weight, Real, 1e-30) for weight in pairs.values())
             self._require("class_weight", holds, 'None, "balanced", or a dict of positive weights')
             plain["class_weight"] = [(np.asarray(label).item(), float(weight)) for label, weight in pairs.items()]
+        if self.layer != "plain":
+            self._require("init", self.init == "normal", f'"normal" for the {self.layer} layer')
+            self._require("scale", self.scale, f"true for the {self.layer} layer")
+            self._require("activation", self.activation != "rbf", f"other than rbf for the {self.layer} layer")
+        self._require(
+            "table_columns", self.layer == "embedding" or not self.table_columns, '0 unless layer="embedding"'
+        )
         if self.task != "classification":
             self._require("class_weight", self.class_weight is None, f"None for {self.task}")
         plain |= {"hidden": int(self.hidden), "forgetting": float(self.forgetting)}
@@ -68,6 +78,11 @@ class Settings:
     @property
     def balanced(self) -> bool:
         return self.class_weight == "balanced"
+
+    @property
+    def node_activation(self) -> str:
+        """An embedding's kinks rise on both sides, which leaves the linear part to the links."""
+        return "abs" if (self.layer, self.activation) == ("embedding", "relu") else self.activation
 
     def class_weights(self, classes: np.ndarray, pairs: Any = None) -> np.ndarray:
         """The weight of each of `classes`, by `pairs` of label and weight or else by this dict. Others weigh 1."""
@@ -83,6 +98,8 @@ class Settings:
         """
         if isinstance(self.direct, bool):
             return self.direct
+        if self.layer != "plain":
+            return inputs <= MOST_LINKS
         most_without = 0 if self.task == "regression" else self.hidden
         return self.scale and max(most_without, NARROW) < inputs <= MOST_LINKS
 
@@ -95,9 +112,14 @@ def _is(value: Any, kind: Any, least: float) -> bool:
     return not isinstance(value, bool) and least <= value < math.inf if isinstance(value, kind) else False
 
 
+def memory_needed(nodes: int, inputs: int) -> int:
+    """In bytes, at the peak."""
+    return 8 * PEAK_MATRICES * nodes**2 + 12 * nodes * inputs
+
+
 def require_memory(nodes: int, inputs: int, device: torch.device) -> None:
     """Refuse a head whose state cannot fit on `device`."""
-    needed, total = 8 * PEAK_MATRICES * nodes**2 + 12 * nodes * inputs, _memory(device)
+    needed, total = memory_needed(nodes, inputs), memory_of(device)
     if needed > total:
         raise MemoryError(
             f"A head with {nodes:,} nodes needs {needed / 2**30:,.1f} GiB, and the {device.type} has "
@@ -105,7 +127,7 @@ def require_memory(nodes: int, inputs: int, device: torch.device) -> None:
         )
 
 
-def _memory(device: torch.device) -> float:
+def memory_of(device: torch.device) -> float:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf

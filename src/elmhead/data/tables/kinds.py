@@ -13,13 +13,14 @@ from elmhead.data import folders
 from elmhead.data.spelling import are_booleans, folded
 from elmhead.data.tables import dates
 from elmhead.data.tables.cells import as_text, is_numeric, matches, value_counts, with_nulls
-from elmhead.data.tables.numbers import is_currency, look_like_numbers, plain_numbers, split_units
+from elmhead.data.tables.numbers import CURRENCY, is_currency, look_like_numbers, plain_numbers, split_units
 from elmhead.data.tables.table import Table
 
 SENTENCE = 3  # words
 FEW = 20  # distinct values that can always be categories
 SAMPLE_ROWS, SAMPLE_CELLS = 4096, 2**21
 PICTURE = rf"(?i)[^/\\]\.({'|'.join(folders.SUFFIXES['images'])})$"
+MAY_BE_MORE = rf"^[^A-Za-z]|^({CURRENCY})|\.|\d,? \d{{4}}"  # than words: a number, a date or a file
 WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{1,2}|\S+")  # these scripts have no spaces
 
 
@@ -31,6 +32,13 @@ class Guess:
 
 
 def guesses(table: Table, names: Sequence[str]) -> dict[str, Guess]:
+    if new := [name for name in names if name not in table.guesses]:
+        table.guesses |= _sampled_guesses(table, new)
+    return {name: table.guesses[name] for name in names}
+
+
+def _sampled_guesses(table: Table, names: Sequence[str]) -> dict[str, Guess]:
+    """A column with hardly any cells in the sample is looked at in all rows."""
     count = min(max(SAMPLE_CELLS // len(table.columns), 100), SAMPLE_ROWS)
     if len(table) <= count:
         return _guesses(table, names, None)
@@ -64,6 +72,8 @@ def _guess(cells: pa.Array) -> Guess:
         return Guess("empty", cells)
     if is_numeric(cells) or plain_numbers(cells) is not None:
         return Guess("number", cells)
+    if not matches(cells, MAY_BE_MORE).any():  # which spares most columns of words the slower patterns
+        return Guess("words", cells)
     if matches(cells, PICTURE).mean() > 0.5:
         return Guess("picture", cells)
     if matches(cells, dates.DATE).mean() > 0.5:

@@ -17,10 +17,12 @@ NUMBER_LIKE = r"^[(+\-\x{2212}\p{Sc} ]*[.,]?\d[\d.,'\x{2019}\p{Zs}]*([eE][+-]?\d
 DOTTED_DATE = r"^\d+\.\d\d?\.\d+$"
 CODES = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL"
 CURRENCY = rf"[A-Z]{{0,2}}\p{{Sc}}|{CODES}"
+# Letters and symbols, as ranges: Unicode's own class of letters would take milliseconds to compile at every use.
+UNIT_SIGN = r"[a-zA-Z$%\x{a2}-\x{a5}°²³µ\x{c0}-\x{1fff}\x{20a0}-\x{214f}\x{3041}-\x{d7ff}]"
 WITH_UNIT = (
     rf"^(?P<sign>[+\-\x{{2212}}]?)(?P<before>{CURRENCY}|)\p{{Zs}}?"
     r"(?P<number>[+\-\x{2212}]?[.,]?\d(?:[\d.,'\x{2019}\p{Zs}]*\d)?(?:[eE][+-]?\d+)?)\p{Zs}?"
-    r"(?P<after>(?:(?:sq|cu|fl)\.? )?[\p{L}\p{Sc}°%][\p{L}\p{Sc}°/²³]{0,11}\.?|[ck]?m[23]|)$"
+    rf"(?P<after>(?:(?:sq|cu|fl)\.? )?{UNIT_SIGN}+(?:/{UNIT_SIGN}+)?\.?|[ck]?m[23]|)$"
 )
 MULTIPLIER = re.compile(r"\W*(%|k|M|b|bn|mn)")  # beside 5k or 12%, a bare number could be on either scale
 GROUPED_BY_COMMAS = re.compile(r"-?([$£¥]\d{1,3}(,\d{3})+|\d{1,3}(,\d{3}){2,})")  # $1,200 or 1,200,000

@@ -81,6 +81,7 @@ class Table(Source):
         stores.require_narrow(self.name, len(header))
         self.notation = Notation.of(self.store.sample, self.store.delimiter, decimal)
         self.day_first: dict[str, bool | None] = {}  # for each column of dates that has been read
+        self.guesses: dict[str, Any] = {}  # for each column whose kind has been judged
 
         # A column without a name is a row index.
         named = [(i, name.strip(), key) for i, name in enumerate(header) if (key := key_of(name))]

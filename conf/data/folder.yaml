@@ -1,3 +1,6 @@
+defaults:
+  - override /backbone@_global_.backbone: auto
+
 _target_: elmhead.data.readers.Folder
 name: folder
 path: null # class folders, or train/, val/ and test/ with class folders in each

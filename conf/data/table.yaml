@@ -1,5 +1,5 @@
 defaults:
-  - override /backbone@_global_.backbone: none
+  - override /backbone@_global_.backbone: auto
 
 _target_: elmhead.data.readers.TableFile
 name: table

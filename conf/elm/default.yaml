@@ -1,6 +1,7 @@
 layer: features # i: a number, a name, features or logits; a list joins several
-hidden: 600 # S
-chunk: 250 # D
+hidden: auto # S, the number of random nodes
+nodes: auto # how they are drawn: plain, embedding or table
+chunk: 250 # D, the rows that are learned at once
 max_chunks: null
 trials: 1 # hidden layers to draw; the scores are their mean
 tasks: 1 # above 1, the classes arrive in this many groups
@@ -9,9 +10,9 @@ ridge: auto
 solver: auto
 activation: relu
 init: normal
-direct: auto # on for timm and hf, and for wide inputs with no backbone
+direct: auto
 scale: true
 intercept: true
 forgetting: 1.0
-class_weight: null
+class_weight: auto # balanced for pictures and texts, else null
 learn_held_out: true # once it is scored, the model also learns the rows that the run held out

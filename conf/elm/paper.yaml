@@ -2,6 +2,8 @@
 defaults:
   - default
 
+nodes: plain
+class_weight: null
 ridge: 1e-8 # the paper has none; this keeps a first chunk smaller than S solvable
 solver: recursive
 activation: sigmoid

@@ -11,6 +11,8 @@ data:
 elm:
   layer: [layer3, layer4.0, features] # chosen on the validation split
   hidden: 10000
+  nodes: plain
+  class_weight: null
   ridge: 30000 # fixed, as a search at this size takes a minute after every task
   chunk: 1000
   tasks: 10

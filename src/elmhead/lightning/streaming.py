@@ -54,12 +54,14 @@ def learn(head: OSELM, feed: Feed, chunk: int, max_chunks: int | None, device: t
     """Teach `head` the rows of every process. All of them must call this."""
     task_ends, rows, alone = limited(feed.task_ends, chunk, max_chunks), _Queue(feed.batches), place()[1] == 1
     if not head.calibrated:
-        sample, _ = rows.peek(_own(min(task_ends[0], SAMPLE_ROWS)))
+        sample, y = rows.peek(_own(min(task_ends[0], SAMPLE_ROWS)))
+        targets = y if head.settings.layer == "table" else None
         if not alone:
             sample = upload(unshared(*to_host(sample)), device)
+            targets = None if targets is None else unshared(*to_host(targets))
         if not len(sample):
             raise ValueError("The loader gave no rows.")
-        head.calibrate(sample, final=feed.is_shuffled or not alone)
+        head.calibrate(sample, targets=targets, final=feed.is_shuffled or not alone)
     own_head, done = head if alone else head.spawn(), 0
     for end in chunk_ends(task_ends, chunk):
         wanted = end if alone else _own(end)

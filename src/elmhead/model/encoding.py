@@ -91,7 +91,7 @@ class Encoding:
         if inputs.dtype == np.float64:
             # The head gets float32, after the backbone's scaling. That keeps Unix times apart, and drops the last digit
             # of a float64, on which readers of text disagree. Adding 0 turns -0 into 0.
-            inputs = self._scale_on_host(torch.from_numpy(inputs)).float().numpy() + 0
+            inputs = self.scale_on_host(torch.from_numpy(inputs)).float().numpy() + 0
         keys = hashing.of_rows(inputs, 2)
         if texts:  # texts with the same known words, or the same beginning, are still different texts
             words = (unicodedata.normalize("NFC", text_of(text)).split() for text in texts)
@@ -101,5 +101,6 @@ class Encoding:
         return batch._replace(keys=keys)
 
     @cached_property
-    def _scale_on_host(self) -> nn.Module:
+    def scale_on_host(self) -> nn.Module:
+        """The backbone's first layer, on the CPU."""
         return copy.deepcopy(self.backbone.input).cpu().eval()

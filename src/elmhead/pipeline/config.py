@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from elmhead.data.readers import Reader
 from elmhead.head import OSELM
 from elmhead.lightning.recipe import Recipe
 
+NODES = ("auto", "plain", "embedding", "table")
 PRECISIONS = ("auto", "float32")
 
 
@@ -24,7 +25,8 @@ class Elm:
     """The `elm.*` settings, which docs/configuration.md describes."""
 
     layer: Any
-    hidden: int
+    hidden: Any
+    nodes: str
     chunk: int
     max_chunks: int | None
     trials: int
@@ -48,13 +50,22 @@ class Elm:
         if self.layer == []:
             raise ValueError("elm.layer names no layer.")
 
-    def head(self, task: str, seed: int, direct_links: bool | str, spare: int = 0) -> OSELM:
-        settings = asdict(self)
-        for name in ("layer", "chunk", "max_chunks", "trials", "tasks", "max_width", "learn_held_out"):
-            del settings[name]
-        if self.direct == "auto":
-            settings["direct"] = direct_links
-        return OSELM(task=task, seed=seed, spare=spare, **settings)
+    def head(self, task: str, seed: int, **facts: int) -> OSELM:
+        """Once `design.settled` has replaced each `auto` that the head cannot settle itself."""
+        names = inspect.signature(OSELM).parameters.keys() - {"layer"}
+        settings = {name: value for name, value in asdict(self).items() if name in names}
+        return OSELM(task=task, seed=seed, layer=self.nodes, **settings, **facts)
+
+    def check(self) -> None:
+        """The head refuses bad settings."""
+        stand_ins: dict[str, Any] = {"hidden": 1, "nodes": "plain", "class_weight": None}
+        if self.nodes not in NODES:
+            raise ValueError(f"elm.nodes must be one of {', '.join(NODES)}; got {self.nodes!r}.")
+        if self.hidden != "auto" and type(self.hidden) is not int:
+            raise ValueError(f"elm.hidden must be auto or a whole number; got {self.hidden!r}.")
+        unsettled = {name: value for name, value in stand_ins.items() if getattr(self, name) == "auto"}
+        unsettled |= {"direct": True} if self.direct == "auto" else {}  # which allows elm.hidden=0
+        replace(self, **unsettled).head("classification", 0)
 
 
 @dataclass
@@ -162,8 +173,7 @@ class Config:
         if self.trainer["accelerator"] == "auto":
             self.trainer["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
         self.networks = Network.by_kind(self.backbone, on_gpu=self.trainer["accelerator"] != "cpu")
-        is_pretrained = any(network.kind.is_pretrained for network in self.networks.values())
-        self.elm.head("classification", self.seed, is_pretrained)  # it refuses bad settings
+        self.elm.check()
 
     @property
     def network(self) -> Network:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elmhead.backbones.cut import BackboneCut, Cut, pooled
+from elmhead.backbones.cut import BackboneCut, Cut
 from elmhead.backbones.tracing import device_of
 from elmhead.data.sources import digest_of_array
 from elmhead.devices import upload
@@ -72,8 +72,7 @@ def extract(prepared: Prepared, cut: Cut, rows: np.ndarray, cache: Cache, also: 
     name_of = {module: name for name, module in layers.modules.items()}
     cuts, logits = [name_of[layer] for layer in cut.layers], [layers.find("logits")] if prepared.trained else []
     names = list(dict.fromkeys([*cuts, *also]))
-    shapes = (layers.trace.shapes[layers.modules[name]] for name in names)
-    widths = accumulate(pooled(torch.empty(0, *shape), cut.max_width).shape[1] for shape in shapes)
+    widths = accumulate(prepared.width_at([name], cut.max_width) for name in names)
     also = [name for name, width in zip(names, widths, strict=True) if 8 * len(rows) * width <= cache.limit]
     encoding, inputs = prepared.encoding, [*cuts, EXTRAS] if prepared.extras else cuts
 

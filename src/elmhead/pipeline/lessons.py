@@ -29,7 +29,8 @@ class Plan:
     in_tasks: bool
 
     @classmethod
-    def of(cls, dataset: Dataset, elm: Elm, seed: int) -> "Plan":
+    def of(cls, dataset: Dataset, elm: Elm, seed: int, has_curve: bool) -> "Plan":
+        """With `has_curve`, the head is also scored on the way through a task."""
         order, task_ends = dataset.train, [len(dataset.train)]
         most = len(dataset.classes) if dataset.task == "classification" else 1
         if elm.tasks > most:
@@ -42,7 +43,7 @@ class Plan:
             task = task_of_class[dataset.classes.searchsorted(dataset.labels[order])]
             order, task_ends = order[task.argsort(kind="stable")], np.bincount(task).cumsum().tolist()
         watched = task_ends = limited(task_ends, elm.chunk, elm.max_chunks)
-        if elm.tasks == 1:
+        if elm.tasks == 1 and has_curve:
             ends, points = list(chunk_ends(task_ends, elm.chunk)), CURVE_POINTS if elm.hidden <= CURVE_NODES else 3
             watched = [ends[round(number) - 1] for number in np.geomspace(1, len(ends), points)]
         return cls(order, task_ends, set(watched), elm.tasks > 1)

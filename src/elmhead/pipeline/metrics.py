@@ -12,7 +12,7 @@ from elmhead.pipeline.features import Features
 from elmhead.pipeline.lessons import Lesson, score
 from elmhead.pipeline.prepare import Prepared
 
-RANK_NODES = 2000  # above this, the eigenvalues behind the rank cost more than the fit
+RANK_NODES = 1000  # above this, the eigenvalues behind the rank cost more than the fit
 
 
 def of_backbone(prepared: Prepared, logits: Features) -> dict[str, Any]:

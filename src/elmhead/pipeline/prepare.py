@@ -15,6 +15,7 @@ from torch import nn
 from elmhead.backbones import Backbone, Custom, Identity, Signature
 from elmhead.backbones.base import Standardise
 from elmhead.backbones.custom import instance, source_of
+from elmhead.backbones.cut import pooled
 from elmhead.backbones.layers import Layers
 from elmhead.data.dataset import Dataset, encoded
 from elmhead.data.encoders import Encoder
@@ -52,6 +53,13 @@ class Prepared:
         """How many of the head's last inputs are zero for now, and wait for new categories."""
         sees_table = self.extras or isinstance(self.backbone, Identity)
         return getattr(self.extras or self.encoder, "spare", 0) if sees_table else 0
+
+    def width_at(self, cuts: list[str], max_width: int) -> int:
+        """How many inputs a head gets from these layers, and from a table's extra columns."""
+        shapes = (self.layers.trace.shapes[self.layers.modules[name]] for name in cuts)
+        real = torch.ones(0, 1, dtype=torch.bool) if self.backbone.signature.vocabulary else None
+        widths = (pooled(torch.empty(0, *shape), max_width, real).shape[1] for shape in shapes)
+        return sum(widths) + (self.extras.shape[0] if self.extras else 0)
 
     @property
     def needs_training(self) -> bool:

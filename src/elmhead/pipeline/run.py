@@ -24,6 +24,7 @@ from elmhead.model.ledger import Ledger
 from elmhead.pipeline import finishing, metrics
 from elmhead.pipeline.cache import Cache, fingerprint
 from elmhead.pipeline.config import as_list, checked
+from elmhead.pipeline.design import settled
 from elmhead.pipeline.features import Extracted, Features, extract
 from elmhead.pipeline.lessons import Lesson, Plan
 from elmhead.pipeline.prepare import Prepared, prepare
@@ -78,7 +79,9 @@ class Run:
         self.prepared = _shared.get(self._key) or prepare(self.config, self.cache.downloads, reader)
         self.dataset = self.prepared.dataset
         self.cuts = [self.prepared.layers.find(layer) for layer in as_list(self.elm.layer)]
-        self.plan = Plan.of(self.dataset, self.elm, self.config.seed)
+        self.elm = settled(self.elm, self.prepared, self.cuts, self.device)
+        has_curve = self.config.elm.hidden != "auto" or self.elm.nodes == "plain"  # it would treble a large head's time
+        self.plan = Plan.of(self.dataset, self.elm, self.config.seed, has_curve)
 
     def complete(self, writes: bool = True) -> Model:
         """Train, score and print a summary. The run's files are kept if it `writes`."""
@@ -94,10 +97,9 @@ class Run:
         return model
 
     def new_head(self, trial: int) -> OSELM:
-        prepared = self.prepared
-        return self.elm.head(
-            self.dataset.task, self.config.seed + trial, prepared.backbone.direct_links, prepared.spare
-        )
+        spare, extras = self.prepared.spare, self.prepared.extras
+        columns = extras.shape[0] - spare if extras and self.elm.nodes == "embedding" else 0
+        return self.elm.head(self.dataset.task, self.config.seed + trial, spare=spare, table_columns=columns)
 
     def teach(self) -> None:
         """Teach a head for each trial, pretraining the backbone first if it needs that. The first head is kept."""
@@ -144,6 +146,8 @@ class Run:
         prepared, dataset, features = self.prepared, self.dataset, self.extracted.features
         if dataset.task != "regression" and len(dataset.val) >= TUNING_ROWS:
             self.head.tune_probabilities(features.whole(dataset.val), dataset.labels[dataset.val])
+        if prepared.trained and len(dataset.val) >= TUNING_ROWS:  # the backbone has made the training rows more alike
+            self.head.tune_familiarity(features.whole(dataset.val))
         if dataset.kind == "table" and isinstance(prepared.backbone, Identity) and len(self.cuts) == 1:
             self.head.layer_.names = prepared.encoder.input_names()  # type: ignore[attr-defined]  # for its messages
         noted = finishing.noted_labels(dataset)

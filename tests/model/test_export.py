@@ -17,8 +17,9 @@ from sklearn.datasets import load_digits
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from elmhead import load
+from elmhead import train as train_in_python
 from elmhead.data.encoders import Images, Tokens
-from elmhead.model.export import writing
+from elmhead.model.export import columns_of, writing
 from elmhead.model.export.pictures import Pictures
 from elmhead.model.export.texts import TokenIds
 
@@ -83,6 +84,18 @@ def test_the_manuals_examples(table_model, timm_model, hf_model, train, elmhead,
         loaded[2].predict_proba([long_text]),
         atol=1e-3,
     )
+
+
+def test_several_labels_from_a_text_and_the_columns_beside_it(tmp_path):
+    texts, moods = reviews(["happy", "sad"])
+    table = frame(["a", "b", "c"]).assign(review=texts, happy=moods == "happy", far=lambda rows: rows.label == "c")
+    settings = ["backbone=rnn", "data.text=review", "data.size=8", "trainer.max_epochs=1", f"cache_dir={tmp_path}"]
+    model = train_in_python(table.drop(columns="label"), target=["happy", "far"], overrides=settings)
+    writing.export(model, tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    (found,) = session.run(["probabilities"], {"input": model.encode(table), "columns": columns_of(model, table)})
+    np.testing.assert_allclose(found, model.predict_proba(table), atol=1e-3)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["happy", "far"]
 
 
 @given(

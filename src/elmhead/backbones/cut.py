@@ -170,10 +170,12 @@ class BackboneCut(Cut):
 
     def _text_batches(self, lengths: list[int]) -> Iterator[tuple[slice, int]]:
         """For ascending `lengths`: each batch's rows and width. Like lengths together spare most of the padding."""
-        start = 0
+        # Padding changes how 16-bit attention rounds. A CPU is as fast on small batches, so there texts get none.
+        start, may_pad = 0, self.dtype is torch.float32 or device_of(self.network).type != "cpu"
         for row, length in enumerate(lengths):
             count = row + 1 - start
-            if count > 1 and (count * length > self._batch_tokens or count > MOST_ROWS):
+            is_full = count * length > self._batch_tokens or count > MOST_ROWS
+            if count > 1 and (is_full or not (may_pad or length == lengths[start])):
                 yield slice(start, row), lengths[row - 1]
                 start = row
         yield slice(start, None), max(lengths[-1:], default=1)

@@ -58,9 +58,10 @@ class HalfPrecision:
 
     def _stand_ins(self, sample: Tensor, expected: list[Tensor]) -> fusion.Forwards:
         trace, dtype = self.trace, self.types[0]
-        if any(map(fusion.can_fuse, trace.input_shapes)):
-            # Rounding to 16 bits could hide a wrong folding, so that is checked in float32.
-            with fusion.standing_in(fusion.fused(trace, self.layers, len(sample), convolutions.plain)):
+        folded = fusion.fused(trace, self.layers, len(sample), convolutions.plain)
+        if not all(isinstance(module, nn.Conv2d) for module in folded):
+            # Rounding to 16 bits could hide a wrong folding of a BatchNorm or ReLU, so that is checked in float32.
+            with fusion.standing_in(folded):
                 if not all(map(agree, self.plain(sample), expected)):
                     trace = replace(trace, fed_by={})
         forwards = fusion.fused(trace, self.layers, self.batch_size, partial(half.convolution, dtype=dtype))

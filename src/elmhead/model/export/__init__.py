@@ -1,5 +1,5 @@
 """A whole model as one ONNX graph, checked against onnxruntime before it is kept."""
 
-from elmhead.model.export.writing import export
+from elmhead.model.export.writing import columns_of, export
 
-__all__ = ["export"]
+__all__ = ["columns_of", "export"]

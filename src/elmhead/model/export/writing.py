@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from elmhead import storage
 from elmhead.backbones.cut import BackboneCut
+from elmhead.data.dataset import encoded
 from elmhead.data.encoders import Images, Tokens, Words
 from elmhead.model import Model
 from elmhead.model.export.entrance import Entrance
@@ -37,7 +38,7 @@ class Graph(nn.Module):
         self.entrance = entrance
         self.backbone = copy.deepcopy(model.layers.backbone).cpu().requires_grad_(False)
         self.cut = BackboneCut(self.backbone, [self.backbone.named_layers()[n] for n in model.cuts], model.max_width)
-        self.extras_scale = copy.deepcopy(getattr(model, "extras_scale", None))
+        self.extras_scale = copy.deepcopy(model.extras_scale)
         self.layer = head.layer_.to(torch.device("cpu"))
         self.weight = torch.cat([head.intercept_[None], head.coef_.T]).cpu()  # the layer's first column is all ones
         self.link = None if head.task == "regression" else head.link()
@@ -68,6 +69,15 @@ def export(model: Model, path: str | os.PathLike[str]) -> float:
         with contextlib.suppress(ValueError):
             return _write(model, Graph(model, entrance).eval(), Path(path))
     return _write(model, Graph(model, last).eval(), Path(path))
+
+
+def columns_of(model: Model, table: Any) -> np.ndarray:
+    """A graph's input `columns`: the numbers and categories that a `table` has beside its texts or pictures."""
+    if model.extras is None:
+        raise ValueError("This model reads no columns beside its input.")
+    source: Any = model.open(table)
+    model.encoding.reviewed(source, learning=False)
+    return np.concatenate(list(encoded(source.table, model.extras)))
 
 
 def _entrances(model: Model) -> list[Entrance]:
@@ -147,7 +157,8 @@ def _put_before(graph: Any, text: str) -> None:
 def _facts(model: Model, entrance: Entrance) -> dict[str, Any]:
     encoder: Any = model.encoder
     facts: dict[str, Any] = {"preprocessing": {type(encoder).__name__: entrance.described(asdict(encoder))}}
-    if extras := getattr(model, "extras", None):
+    extras: Any = model.extras
+    if extras:
         facts["columns"] = {type(extras).__name__: asdict(extras)}
     return facts | ({} if model.head.task == "regression" else {"classes": model.classes_.tolist()})
 

@@ -1,6 +1,5 @@
 """From a run's scored head to the model that it saves, which also learns the rows that were held out."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -9,30 +8,20 @@ import numpy as np
 from elmhead.data.dataset import Dataset
 from elmhead.data.opening import file_of
 from elmhead.formats import csv_writer
+from elmhead.head import OSELM
 from elmhead.model import Model
 from elmhead.model.labelled import for_ledger
 from elmhead.model.sent import marks_for, recorded
-from elmhead.pipeline.features import GPU_ROWS, Extracted
+from elmhead.pipeline.features import GPU_ROWS, Features
 from elmhead.storage import replacing
 
 
-def learn_set_aside(model: Model, dataset: Dataset, extracted: Extracted, keys: np.ndarray) -> None:
-    """Teach the head the rows that the split set aside. `keys` has a row for each row of the training data.
-
-    Where those rows bring new categories, they are encoded again, and their keys change.
-    """
-    rows, source = dataset.set_aside, dataset.sources[0]
-    with warnings.catch_warnings(action="ignore"):  # to the user, no category of the training data is new
-        encoders = model.encoding.reviewed(source, learning=True)
-    if encoders == (model.encoder, model.extras):
-        for part in np.split(rows, range(GPU_ROWS, len(rows), GPU_ROWS)):
-            model.head.partial_fit(extracted.features.whole(part), dataset.labels[part])
-    else:
-        model.encoder, model.extras = encoders
-        for batch in model.batches(source, "Learning", rows, keyed=True):
-            model.head.partial_fit(model.features_of(batch), dataset.labels[batch.rows])
-            keys[batch.rows] = batch.keys
-    model.head.choose_ridge()
+def learn_set_aside(head: OSELM, dataset: Dataset, features: Features) -> None:
+    """Teach the head the rows that the split set aside."""
+    rows = dataset.set_aside
+    for part in np.split(rows, range(GPU_ROWS, len(rows), GPU_ROWS)):
+        head.partial_fit(features.whole(part), dataset.labels[part])
+    head.choose_ridge()
 
 
 def noted_labels(dataset: Dataset) -> np.ndarray:

@@ -168,7 +168,7 @@ class Run:
         )
         keys, self.learned = self.extracted.keys.read(np.arange(len(noted))), self.plan.learned
         if self.elm.learn_held_out and len(self.learned) == len(dataset.train) and len(dataset.set_aside):
-            finishing.learn_set_aside(model, dataset, self.extracted, keys)
+            finishing.learn_set_aside(self.head, dataset, features)
             self.learned = np.concatenate([self.learned, dataset.set_aside])
         finishing.record_rows(model, noted, keys, self.learned, (self.reader or self.config.data).path)
         self.metrics["model/rows"], model.probe = len(self.learned), probe.take(model)

@@ -32,6 +32,7 @@ def exported(elmhead, path, inputs):
     status, _, error = elmhead("export", path, path.with_suffix(".onnx"))
     assert status == 0, error
     model, session = load(path), onnxruntime.InferenceSession(path.with_suffix(".onnx"))
+    model.precision = "float32"  # as the graph computes
     (found,) = session.run(["probabilities"], {"input": model.encode(inputs)})
     np.testing.assert_allclose(found, model.predict_proba(inputs), atol=1e-3)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes_.tolist()

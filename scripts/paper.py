@@ -140,7 +140,7 @@ def reproduce(name, seeds, overrides, baselines=True):
 def mirrored(overrides):
     """Validation accuracies of default heads that also learn each training picture's mirror image."""
     job = train(*overrides)
-    dataset, features, rows, cut = job.dataset, job.extracted.features, np.sort(job.dataset.train), job.model().cut
+    dataset, features, rows, cut = job.dataset, job.extracted.features, np.sort(job.dataset.train), job.finish().cut
     flipped = torch.cat([cut(torch.tensor(batch).flip(3)) for batch in dataset.encoded(job.prepared.encoder, rows)])
     x, y = torch.cat([features[rows], flipped]), np.tile(dataset.labels[rows], 2)
     heads = (OSELM(seed=trial).fit(x, y) for trial in range(TRIALS))

@@ -102,6 +102,7 @@ def test_features_reach_the_head_without_the_disk_if_they_fit(train, monkeypatch
     x, y = blobs(20_000, 50)
     np.savez(tmp_path / "a.npz", x_train=x, y_train=y)
     settings = ("data=arrays", f"data.path={tmp_path / 'a.npz'}", f"cache_features={cache}", "elm.hidden=20", "~logger")
+    settings += ("elm.nodes=plain",)  # the table layer calibrates on the host
     with simulated.device() as counts, monkeypatch.context() as patch:
         patch.setattr(Stored, "__getitem__", None)
         held = train(*settings, *simulated.OVERRIDES)

@@ -32,7 +32,8 @@ def hushed() -> Iterator[None]:
 
 
 def _line(message: object) -> str:
-    return f"Warning: {shortened(printable(' '.join(str(message).split())), LINE_LENGTH)}"
+    words = " ".join(str(message).split()).removeprefix("Warning: ")  # it may come through twice
+    return f"Warning: {shortened(printable(words), LINE_LENGTH)}"
 
 
 def _is_noise(message: object) -> bool:

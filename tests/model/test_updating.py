@@ -22,7 +22,8 @@ FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format_1"
 
 @pytest.fixture(scope="module")
 def picture_model(trained):
-    return trained(PIXELS[:20], np.resize(["a", "b"], 20), "backbone=none", "elm.hidden=10", *ALL_ROWS)
+    plain = "backbone=none", "elm.hidden=10", "elm.class_weight=null"
+    return trained(PIXELS[:20], np.resize(["a", "b"], 20), *plain, *ALL_ROWS)
 
 
 @pytest.fixture(scope="module")

@@ -32,7 +32,7 @@ def test_the_recipe_follows_the_device_and_an_override_beats_both():
 @pytest.mark.parametrize(
     ("override", "cause"),
     [
-        ("elm.hidden=many", "elm.hidden: .*'many'"),
+        ("elm.hidden=many", "elm.hidden must be .*'many'"),
         ("+elm.hiden=5", "elm.hiden: "),
         ("+data.colour=red", "data.colour: "),
         ("data.val_fraction=1", "data.val_fraction must be"),

@@ -21,6 +21,7 @@ def test_a_users_own_module(train, tmp_path, monkeypatch):
     own, (x, y) = ("backbone=custom", "backbone._target_=mine.Mine"), load_digits(return_X_y=True)
     assert train(*own, "+backbone.units=20")["backbone/test_accuracy"] > 0.9
     torch.save((net := Mine()).state_dict(), tmp_path / "mine.pt")
+    own += ("elm.class_weight=null",)
     run = train(*own, f"backbone.weights={tmp_path / 'mine.pt'}", "data.val_fraction=0", "data.test_fraction=0")
     with pytest.raises(ValueError, match="your own module, Mine.*module="):
         load(run["model"])
@@ -46,7 +47,7 @@ class Noisy(Mine):
 def test_a_module_with_random_features_still_opens(train, monkeypatch):
     monkeypatch.setitem(sys.modules, "mine", sys.modules[__name__])
     run = train("backbone=custom", "backbone._target_=mine.Noisy", "trainer.max_epochs=1")
-    assert load(run["model"], Noisy()).head.rows_seen == run["head/rows"]
+    assert load(run["model"], Noisy()).head.rows_seen == run["model/rows"]
 
 
 def test_the_cache_follows_a_helper_of_a_users_module(train, tmp_path, monkeypatch):

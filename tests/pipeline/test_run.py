@@ -25,7 +25,7 @@ SMALL_VGG = ("backbone.width=0.1", "trainer.max_epochs=6", "backbone.recipe.shif
 
 def same_weights(first, second):
     a, b = (load_file(run["model"]) for run in (first, second))
-    return all(torch.equal(a[name], b[name]) for name in a)
+    return all(torch.equal(a[name], b[name]) for name in a if name != "head.marks")  # those count its checkpoints
 
 
 def test_the_main_job_and_what_it_leaves(train, capsys, tmp_path):

@@ -26,6 +26,10 @@ class Given(Reader):
         if self.labels is None:
             raise ValueError("These inputs carry no labels. Give them too: elmhead.train(inputs, labels).")
         source, (y, task, names) = _source(self.inputs), as_targets(self.labels, self.task)
+        if source.kind == "arrays":
+            first = next(source.batches(1))
+            is_choice = "texts" in takes and first.ndim == 4  # among backbones; three axes may be sequences
+            source.kind = kind_of_array(first.shape, first.dtype, () if is_choice else takes)
         if len(y) != len(source):
             raise ValueError(f"There are {len(source):,} inputs and {len(y):,} labels; each input needs one.")
         dataset = self._split(source.kind, {"train": (source, y)}, [seed, 1], task)

@@ -10,7 +10,7 @@ from elmhead.data import archives, folders
 from elmhead.data.dataset import Dataset
 from elmhead.data.labels import as_targets
 from elmhead.data.npz import npz_names, npz_part
-from elmhead.data.sources import Items, Source
+from elmhead.data.sources import Items, Source, kind_of_array
 from elmhead.data.splits import split
 from elmhead.data.tables import is_table
 
@@ -153,6 +153,8 @@ class ArrayFile(Reader):
             parts["test"] = npz_part(self.test_path, ("_test", ""))
         if len({y.shape[1:] for _, y in parts.values()}) > 1:
             raise ValueError(f"The labels of the parts of {self.path} have different numbers of columns.")
+        for x, _ in parts.values():
+            x.kind = kind_of_array(x.shape, x.dtype, takes)  # type: ignore[attr-defined]
         _, task, label_names = as_targets(parts["train"][1], self.task)
         parts = {key: (x, as_targets(y, task)[0]) for key, (x, y) in parts.items()}
         dataset = self._split(self.path, parts, [seed, 1], task)

@@ -114,10 +114,10 @@ class Zipped(Source):
             return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
-def kind_of_array(shape: tuple[int, ...], dtype: np.dtype) -> str:
-    """Bytes in the shape of pictures are pictures."""
+def kind_of_array(shape: tuple[int, ...], dtype: np.dtype, takes: tuple[str, ...] = ("arrays",)) -> str:
+    """Bytes in the shape of pictures are pictures. So are other numbers, if the backbone `takes` no plain arrays."""
     is_colour = len(shape) == 4 and bool({shape[1], shape[3]} & {1, 3, 4})
-    return "images" if dtype == np.uint8 and (is_colour or len(shape) == 3) else "arrays"
+    return "images" if (is_colour or len(shape) == 3) and (dtype == np.uint8 or "arrays" not in takes) else "arrays"
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:

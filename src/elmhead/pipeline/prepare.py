@@ -26,6 +26,10 @@ from elmhead.pipeline.cache import fingerprint
 from elmhead.pipeline.config import Config, Network, built
 
 SUITED = {"images": "auto, timm or vgg16", "texts": "auto, hf or rnn", "table": "none or mlp", "arrays": "none or mlp"}
+OFFLINE = {
+    "images": "backbone=timm backbone.name=local-dir:FOLDER for a copy, backbone=vgg16 to train one, or backbone=lrf",
+    "texts": "backbone=hf backbone.name=FOLDER for a copy, backbone=rnn to train one, or backbone=none for the rest",
+}
 
 
 @dataclass
@@ -112,7 +116,10 @@ def prepare(config: Config, downloads: Path, reader: Reader | None = None) -> Pr
     network, kind = config.networks[dataset.kind], config.networks[dataset.kind].kind
     torch.manual_seed(config.seed)
     if kind.is_pretrained:
-        backbone = kind.fetch(str(network.arguments["name"]), config.data.size or network.arguments.get("size"))
+        try:
+            backbone = kind.fetch(str(network.arguments["name"]), config.data.size or network.arguments.get("size"))
+        except OSError as error:
+            raise OSError(f"{error}\nWith no network, these work: {OFFLINE[dataset.kind]}.") from error
         encoder = dataset.fit_encoder(backbone.preprocessing)
     else:
         encoder = dataset.fit_encoder()

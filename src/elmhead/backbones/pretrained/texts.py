@@ -1,6 +1,8 @@
 """Hugging Face's networks for texts."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -47,7 +49,10 @@ class HuggingFace(Pretrained):
             recipe = recipe_of(name)
             place = {"subfolder": recipe.folder, "trust_remote_code": False}
             tokenizer = library.AutoTokenizer.from_pretrained(name, **place)
-            net, report = library.AutoModel.from_pretrained(name, **place, dtype="float32", output_loading_info=True)
+            with _without_progress_bars():
+                net, report = library.AutoModel.from_pretrained(
+                    name, **place, dtype="float32", output_loading_info=True
+                )
         except Exception as error:
             raise OSError(f"Could not get the Hugging Face text model {name!r}: {error}") from error
         try:
@@ -154,6 +159,16 @@ def _transformers() -> Any:
         raise ValueError(
             'Hugging Face backbones need the hf extra: pip install ".[hf]" in a clone of elmhead.'
         ) from None
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     return transformers
+
+
+@contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    logging = _transformers().logging
+    were_shown = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if were_shown:
+            logging.enable_progress_bar()

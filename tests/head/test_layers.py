@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from reference import assert_batch, blobs, stream
+from reference import assert_batch, balanced_scores, blobs, stream
 from sklearn.linear_model import RidgeClassifierCV
 
 from elmhead import OSELM
@@ -41,8 +41,14 @@ def test_an_embeddings_distance_from_the_centre_does_not_matter():
     x, y = blobs(300, 40)
     head = OSELM(80, layer="embedding").fit(x, y)
     np.testing.assert_allclose(head(x.mean(0) + (x - x.mean(0)) / 2), head(x), atol=1e-6)
-    weights = head.layer_.weight[:40].double()
-    np.testing.assert_allclose(weights @ weights.T, 40 / 16 * np.eye(40), atol=1e-5)
+
+
+def test_a_small_class_of_a_balanced_embedding_has_a_raised_target():
+    x, y = blobs(100, 40, 2)
+    y[:10:2] = 2
+    head, rows = OSELM(80, layer="embedding", class_weight="balanced").fit(x, y), np.array([45, 50, 5])
+    raised = (rows + 3) / (rows + 1)
+    np.testing.assert_allclose(head(x), balanced_scores(head, x, y) * raised / raised.min(), atol=1e-9)
 
 
 def test_columns_beside_an_embedding_are_heard():

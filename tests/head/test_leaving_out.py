@@ -19,6 +19,7 @@ WEIGHT = np.random.default_rng(0).uniform(0.3, 3, len(X))
         ({}, Y),
         ({"class_weight": "balanced"}, Y),
         ({"class_weight": "balanced", "intercept": False}, Y),
+        ({"class_weight": "balanced", "layer": "embedding"}, Y),
         ({"class_weight": {1: 0.2}}, Y),
         ({}, 1 * (X[:, :3] > 0)),
         ({"task": "regression"}, 100 + X[:, 0] ** 2),

@@ -88,10 +88,10 @@ class HiddenLayer:
             knots = tables.knots_of(z)
             drawn = tables.nodes_for(settings, tables.evened(z, knots), None if t is None else t.cpu()[rows])
             weights, biases, knots = (tensor.to(device) for tensor in (*drawn, knots))
+        elif embedded:
+            weights, biases = nodes.for_embedding(settings, scale(sample.double())[:, :embedded])
         elif earlier and settings.init != "anchored":
             weights, biases = earlier.weight[:, :used], earlier.bias
-        elif embedded:
-            weights, biases = nodes.for_embedding(settings, embedded, device)
         else:
             weights, biases = nodes.plain(settings, scale, sample)
         return cls(
@@ -168,8 +168,7 @@ class HiddenLayer:
     def _shaped(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """Z as the links read it, and as the nodes do."""
         if self.embedded:
-            embedding = z[:, : self.embedded]
-            embedding = embedding * nodes.EMBEDDING_LENGTH * (embedding.square().sum(1, keepdim=True) + 1e-6).rsqrt()
+            embedding = nodes.at_one_length(z[:, : self.embedded])
             z = embedding if self.embedded == self.inputs else torch.cat([embedding, z[:, self.embedded :]], 1)
         return z, z if self.knots is None else tables.evened(z, self.knots.to(z.dtype, copy=True))
 

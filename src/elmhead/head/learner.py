@@ -241,7 +241,7 @@ class Learner:
     def problem(self) -> Problem:
         sums = self.sums
         distinct_share = 1 - (sums.near + self._kept.near) / sums.rows
-        return sums.problem(self.settings.intercept, self.settings.balanced, distinct_share)
+        return sums.problem(self.settings, distinct_share)
 
     def _recurse(self) -> bool:
         """Bring the solution up to date by Eq. 10, if that is exact and the cheaper way."""
@@ -303,10 +303,12 @@ class Learner:
             return solve(self.problem(), faded if isinstance(settings.ridge, str) else settings.ridge, room)
         if isinstance(settings.ridge, str):
             self._count_near_copies()
-            layer, problem = self.layer, self.problem()
-            trusted = layer.width if layer.embedded else len(layer.links) * (layer.link_gain > 1)
-            near = faded or (first_guess(problem) if layer.embedded else None)  # its rows all have one length
-            factor = choose_ridge(problem, self.targets.task != "regression", trusted, near, room)
+            problem, is_pooled = self.problem(), self.targets.task != "regression"
+            trusted = len(self.layer.links) * (self.layer.link_gain > 1)
+            if settings.layer != "plain" and is_pooled:  # a class needs only the top score, which likes a low ridge
+                trusted = self.layer.width
+            near = faded or (first_guess(problem) if settings.layer == "embedding" else None)
+            factor = choose_ridge(problem, is_pooled, trusted, near, room)
         else:
             factor = solve(self.problem(), settings.ridge, room)
         self.choice = Choice(factor.ridge, self.rows, self.rows + RECHOOSE * sums.evidence)

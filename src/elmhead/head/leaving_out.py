@@ -1,6 +1,6 @@
 """The scores that a row would get if the head had not learned it, exactly and without solving again.
 
-Each function takes rows `a` of A = [1, H], their weights w, and the factor of a problem that includes them. P is the
+Here `a` are rows of A = [1, H], w their weights, and the factor is of a problem that includes them. P is the
 inverse of that problem's matrix, and a'Pa is a row's leverage: how far its own target moves its score.
 """
 
@@ -8,10 +8,29 @@ import torch
 from torch import Tensor
 
 from elmhead.devices import upload
+from elmhead.head.learner import Learner
+from elmhead.head.rows import Chunk
 from elmhead.head.solvers import Factor
+from elmhead.head.sums import raised_target
 
 
-def plain(factor: Factor, a: Tensor, t: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+def left_out(learner: Learner, chunk: Chunk) -> tuple[Tensor, Tensor]:
+    """(D, C) scores and (D,) leverages. Only intervals need the latter, so they are 0 for balanced classes."""
+    if learner.rows < 2:
+        raise ValueError("This head has learned one row, so leaving it out leaves nothing; teach it more.")
+    settings, factor, parts = learner.settings, learner.factored(fresh=True).factor, []
+    balanced = _Balanced(factor, learner.sums.totals, settings.raises_small_classes) if settings.balanced else None
+    for part in chunk.split(learner.layer.block):
+        a, weight = learner.layer(part.x).double(), upload(part.weights(), part.x.device)
+        if balanced:
+            parts.append((balanced.scores(a, part.t, weight), torch.zeros_like(weight)))
+        else:
+            parts.append(_plain(factor, a, part.targets(len(learner.offset)) - learner.offset, weight))
+    scores, leverage = (torch.cat(column) for column in zip(*parts, strict=True))
+    return scores + learner.offset, leverage
+
+
+def _plain(factor: Factor, a: Tensor, t: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """(D, C) scores and (D,) leverages. Without a row, its error and its leverage grow by 1 / (1 - w a'Pa)."""
     leverage = factor.whiten(a.T).square().sum(0)
     rest = 1 - weight * leverage
@@ -19,18 +38,19 @@ def plain(factor: Factor, a: Tensor, t: Tensor, weight: Tensor) -> tuple[Tensor,
     return t - (t - a @ factor.beta) / rest[:, None], leverage / rest
 
 
-class Balanced:
+class _Balanced:
     """For balanced classes, where the matrix is the scatter about the class means m, plus share * sum(m m').
 
     Without a row, every class's share is smaller, and its own class has another mean and scatter. The first is a
     change along the eigenvectors of the means' m'Pm. The second lies in the plane of the row and its class's mean.
     """
 
-    def __init__(self, factor: Factor, masses: Tensor) -> None:
+    def __init__(self, factor: Factor, masses: Tensor, raises_small_classes: bool) -> None:
         """`masses` (C,) are the classes' total weights."""
+        self.raises_small_classes = raises_small_classes
         self.factor, self.masses, self.classes = factor, masses, (masses > 0).sum()
         self.share = factor.problem.mass / self.classes.double()
-        means = factor.whitened / self.share
+        means = factor.whitened / self.share / self._targets(masses)
         values, vectors = torch.linalg.eigh((means.T @ means).cpu())
         self.values, self.vectors = upload(values.numpy(), means.device), upload(vectors.numpy(), means.device)
         self.means = means @ self.vectors
@@ -61,7 +81,11 @@ class Balanced:
 
         scores = solved[:, :1] * row_means + solved[:, 1:] * mean_means
         own = (new_mean[:, None] @ products @ solved[:, :, None])[:, 0]
-        return share[:, None] * scores.scatter(1, labels[:, None], own)
+        masses = self.masses.expand_as(scores).scatter(1, labels[:, None], others[:, None])
+        return share[:, None] * scores.scatter(1, labels[:, None], own) * self._targets(masses)
+
+    def _targets(self, masses: Tensor) -> Tensor | float:
+        return raised_target(masses, masses.amax(-1, keepdim=True)) if self.raises_small_classes else 1.0
 
 
 def _outer(vectors: Tensor) -> Tensor:

@@ -16,6 +16,8 @@ from elmhead.head.settings import Settings
 
 WEIGHTS, BIASES, PICKS, SPARE, COLUMNS = range(5)  # the streams
 EMBEDDING_LENGTH = 4.0  # in Z, so a table's column beside an embedding has a sixteenth of its variance
+LEAN = 0.25  # the part of its nodes' weights that follows an embedding's covariance; later classes need the rest
+MOST_LEANING = 4096  # inputs: a wider embedding's covariance would cost too much
 FULL_COLUMNS = 4  # more of a table's columns than this share the part that so many would have in a node
 
 
@@ -47,18 +49,45 @@ def plain(settings: Settings, scale: Scale, sample: Tensor) -> tuple[Tensor, Ten
     return facing_centre, at_anchor.abs()
 
 
-def for_embedding(settings: Settings, embedded: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Nodes at right angles to each other over the `embedded` inputs, so that none repeats another's work."""
-    random, blocks = stream(settings, WEIGHTS), [np.zeros((0, embedded))]
-    for start in range(0, settings.hidden, embedded):
-        block = np.eye(min(embedded, settings.hidden - start), embedded)
-        for signs in random.choice([-1.0, 1.0], (3, embedded)):  # the Hartley transform is a rotation, and quick
+def at_one_length(embedding: Tensor) -> Tensor:
+    return embedding * EMBEDDING_LENGTH * (embedding.square().sum(1, keepdim=True) + 1e-6).rsqrt()
+
+
+def for_embedding(settings: Settings, z: Tensor) -> tuple[Tensor, Tensor]:
+    """Nodes for centred (rows, inputs) float64 embeddings like `z`, and for the table's columns that follow them."""
+    weights = upload(_at_right_angles(settings, z.shape[1]), z.device)
+    if z.shape[1] <= MOST_LEANING:
+        weights = weights @ _leaning(at_one_length(z) / EMBEDDING_LENGTH)
+    columns = stream(settings, COLUMNS).standard_normal((settings.hidden, settings.table_columns))
+    both = [weights / EMBEDDING_LENGTH, upload(columns * _column_weight(settings), z.device)]
+    return torch.cat(both, 1).float(), _biases(settings, z.device)
+
+
+def _at_right_angles(settings: Settings, inputs: int) -> np.ndarray:
+    """Weights of variance 1. Within each block of `inputs` nodes, none repeats another's work."""
+    random, blocks = stream(settings, WEIGHTS), [np.zeros((0, inputs))]
+    for start in range(0, settings.hidden, inputs):
+        block = np.eye(min(inputs, settings.hidden - start), inputs)
+        for signs in random.choice([-1.0, 1.0], (3, inputs)):  # the Hartley transform is a rotation, and quick
             spectrum = np.fft.fft(block, norm="ortho")
             block = (spectrum.real - spectrum.imag) * signs
-        blocks.append(block * math.sqrt(embedded) / EMBEDDING_LENGTH)
-    columns = stream(settings, COLUMNS).standard_normal((settings.hidden, settings.table_columns))
-    weights = np.hstack([np.concatenate(blocks), columns * _column_weight(settings)])
-    return upload(weights.astype(np.float32), device), _biases(settings, device)
+        blocks.append(block * math.sqrt(inputs))
+    return np.concatenate(blocks)
+
+
+def _leaning(directions: Tensor) -> Tensor:
+    """A matrix that turns weights towards these rows of length 1, and leaves the nodes' variance on them at 1."""
+    rows, inputs = directions.shape
+    covariance = directions.T @ directions / rows
+    blend = LEAN * inputs * covariance
+    blend.diagonal().add_(1 - LEAN)
+    variance = (blend * covariance).sum().clamp(min=1 - LEAN)
+    return rounded(torch.linalg.cholesky_ex(blend / variance, upper=True)[0])
+
+
+def rounded(matrix: Tensor) -> Tensor:
+    """Without the last digits, which differ with the device and the number of threads."""
+    return (matrix * 2**12).round() / 2**12
 
 
 def for_spare(settings: Settings, used: int, device: torch.device) -> Tensor:

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elmhead.devices import upload
 from elmhead.head import branches, confidence, editing, leaving_out, merging, selection
 from elmhead.head.familiarity import TYPICAL, Usual
 from elmhead.head.hidden import HiddenLayer
@@ -328,25 +327,12 @@ class OSELM(HeadModule):
         return _interval(x, self._fitted().estimated(), *self._left_out(x, y, sample_weight), coverage)
 
     def _left_out(self, x: Any, y: Any, weight: Any) -> tuple[Tensor, Tensor]:
-        """Scores and leverages. The latter are left at 0 for balanced classes."""
         learner, chunk = self._fitted(), self._learned(x, y, None)
-        if learner.rows < 2:
-            raise ValueError("This head has learned one row, so leaving it out leaves nothing; teach it more.")
         if weight is not None:  # a row of weight 0 still gets its scores
             chunk = chunk._replace(weight=chunk.weights() * as_weights(to_host(weight)[0], chunk.rows))
-        factor = learner.factored(fresh=True).factor
-        balanced = leaving_out.Balanced(factor, learner.sums.totals) if self.settings.balanced else None
-        parts = []
-        for part in chunk.split(learner.layer.block):
-            a, weights = learner.layer(part.x).double(), upload(part.weights(), part.x.device)
-            if balanced:
-                parts.append((balanced.scores(a, part.t, weights), torch.zeros_like(weights)))
-            else:
-                parts.append(leaving_out.plain(factor, a, part.targets(len(self.classes_)) - learner.offset, weights))
+        scores, leverage = leaving_out.left_out(learner, chunk)
         home = x.device if isinstance(x, Tensor) and not x.is_mps else torch.device("cpu")
-        scores, leverage = (torch.cat(column) for column in zip(*parts, strict=True))
-        scores = (scores + learner.offset).to(home)
-        return scores[:, 0] if learner.targets.flat else scores, leverage.to(home)
+        return (scores[:, 0] if learner.targets.flat else scores).to(home), leverage.to(home)
 
     @property
     def task(self) -> str:

@@ -80,8 +80,8 @@ def choose_ridge(problem: Problem, pooled: bool, trusted: int, near: float | Non
     """Walk downhill in cross-validated error over the ridges 10^(k/2), from `near` if given.
 
     Each step is one Cholesky factor, which is far cheaper than an eigendecomposition. Outputs are `pooled` if they
-    share a unit, so that their errors add. GCV is `trusted` for so many columns: strong direct links, or all of an
-    embedding's. `room` is memory, as in `solve`.
+    share a unit, so that their errors add. GCV is `trusted` for so many columns, such as strong direct links, which
+    are plain ridge. `room` is memory, as in `solve`.
     """
     nodes = len(problem.gram) - 1
     trace = max(float(problem.gram.diagonal()[1:].sum()), 1e-12 * problem.mass)

@@ -80,6 +80,10 @@ class Settings:
         return self.class_weight == "balanced"
 
     @property
+    def raises_small_classes(self) -> bool:
+        return self.balanced and self.layer == "embedding"
+
+    @property
     def node_activation(self) -> str:
         """An embedding's kinks rise on both sides, which leaves the linear part to the links."""
         return "abs" if (self.layer, self.activation) == ("embedding", "relu") else self.activation

@@ -23,7 +23,7 @@ def hidden_for(
         nodes = max(FEWEST, min(64 * outputs, MOST), min(rows // 6, 128 * outputs, MOST_FOR_MANY_ROWS))
     else:
         affordable = (WORK.get(device.type, WORK["cpu"]) / max(rows, 1)) ** 0.5 - links
-        nodes = max(2 * STEP, min(max(rows // 2, FEWEST), MOST, int(affordable)))
+        nodes = max(2 * STEP, min(max(int(48 * rows**0.5), FEWEST), MOST, int(affordable)))
     nodes -= nodes % STEP
     while nodes > STEP and 2 * memory_needed(nodes + links, inputs) > (memory or memory_of(device)):
         nodes -= STEP

@@ -17,6 +17,7 @@ from elmhead.head.copies import Copies
 from elmhead.head.hidden import HiddenLayer
 from elmhead.head.inputs import to_host
 from elmhead.head.rows import Chunk
+from elmhead.head.settings import Settings
 from elmhead.head.solvers import Problem, cholesky_in_place
 from elmhead.kernels.products import add_gram, product_rounding
 
@@ -230,17 +231,27 @@ class Sums:
         self.totals += step * self.mass
         self.offset = offset.clone()
 
-    def problem(self, intercept: bool, balanced: bool, distinct_share: float = 1.0) -> Problem:
+    def problem(self, settings: Settings, distinct_share: float) -> Problem:
         """The least-squares problem of these rows, of which `distinct_share` are not near copies of others.
 
-        `balanced` gives every class's mean the same weight, and leaves the scatter about those means as it is.
+        Balance gives every class's mean the same weight, and leaves the scatter about those means as it is.
         """
         totals, squares, support = to_host(self.totals, self.squares, self.support)
         cross, lift, squares = self.cross, None, np.maximum(squares, 0)
-        if balanced:
+        if settings.balanced:
             masses = np.maximum(totals, 1e-100 * self.mass)  # forgetting can fade a class to nothing
             boost = np.minimum(self.mass / (np.count_nonzero(support) * masses), 1e12)
-            cross, squares, totals = cross * upload(boost, cross.device), squares * boost, totals * boost
-            lift = upload((boost - 1) / (masses * boost**2), cross.device)
+            target = raised_target(masses, masses.max()) if settings.raises_small_classes else 1
+            gain = boost * target
+            cross, squares, totals = cross * upload(gain, cross.device), squares * gain * target, totals * gain
+            lift = upload((boost - 1) / (masses * gain**2), cross.device)
         evidence = max(min(self.evidence, self.copies.distinct()) * distinct_share, 1)
-        return Problem(self.gram, cross, totals.copy(), squares, self.mass, evidence, intercept, lift)
+        return Problem(self.gram, cross, totals.copy(), squares, self.mass, evidence, settings.intercept, lift)
+
+
+def raised_target(masses: Any, largest: Any) -> Any:
+    """The target, in place of 1, for classes of these total weights beside the `largest`. Arrays or tensors.
+
+    The mean of a few rows is off, so their class's new rows score too low. This makes up for most of that.
+    """
+    return (masses + 3) / (masses + 1) * (largest + 1) / (largest + 3)

@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from elmhead.head.nodes import BIASES, COLUMNS, PICKS, WEIGHTS, stream
+from elmhead.head.nodes import BIASES, COLUMNS, PICKS, WEIGHTS, rounded, stream
 from elmhead.head.scale import Scale
 from elmhead.head.settings import Settings
 
@@ -98,4 +98,4 @@ def _shape(u: Tensor, t: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
     else:
         values, vectors = torch.linalg.eigh(trust * weights.T @ half)
         root = vectors * (values.clamp(min=0) + floor).sqrt() @ vectors.T
-    return (root * 2**12).round() / 2**12
+    return rounded(root)

@@ -108,7 +108,7 @@ def test_features_reach_the_head_without_the_disk_if_they_fit(train, monkeypatch
         held = train(*settings, *simulated.OVERRIDES)
     features = 20_000 * 50 * 4
     assert counts["bytes_down"] < features / 8
-    assert counts["bytes_down beside"] == (features if cache == "true" else 0)
+    assert counts["bytes_down beside"] == pytest.approx(features if cache == "true" else 0, abs=1000)  # and the scale
     with simulated.device(room=0):
         spilled = train(*settings, *simulated.OVERRIDES, f"cache_dir={tmp_path / 'other'}")
     first, *others = (

@@ -85,3 +85,20 @@ def test_sizes_follow_rows_classes_and_memory():
 def test_settings_that_do_not_go_together_are_refused(settings):
     with pytest.raises(ValueError, match="must be"):
         OSELM(**settings)
+
+
+@pytest.mark.parametrize("gone", [[0], list(range(0, 60, 3)), list(range(54))])
+def test_rows_are_forgotten_and_judged_in_another_precision(gone):
+    x, y = blobs(260, 100)
+    rounded = x * (1 + 0.03 * np.random.default_rng(0).standard_normal(x.shape))
+    head = OSELM(300, layer="embedding", class_weight="balanced").fit(rounded[:60], y[:60])
+    head = pickle.loads(pickle.dumps(head))
+    assert (head.leave_one_out(x[:60], y[:60]) - head.leave_one_out(rounded[:60], y[:60])).abs().mean() < 0.03
+    with pytest.raises(ValueError, match="has not learned"):
+        head.forget(x[gone], y[gone])
+    left = np.delete(np.arange(60), gone)
+    fresh = head.spawn().fit(rounded[left], y[left])
+    for row in gone:
+        head.forget(x[[row]], y[[row]], approximate=True)
+    assert head.classes_.tolist() == fresh.classes_.tolist()
+    assert (head.predict(x[60:]) == fresh.predict(x[60:])).mean() >= 0.99

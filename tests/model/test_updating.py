@@ -151,3 +151,12 @@ def test_a_backbone_that_is_rebuilt_differently_is_refused(timm_model, monkeypat
     monkeypatch.setattr(torch.nn.ReLU, "forward", lambda _, x: x.abs())
     with pytest.raises(ValueError, match="gives other features than it gave in training"):
         load(timm_model)
+
+
+def test_a_picture_is_relabelled_and_forgotten_where_its_features_are_rounded_otherwise(trained, monkeypatch):
+    model = trained(PIXELS[:20], np.resize(["a", "b"], 20), "backbone=none", "elm.nodes=embedding", *ALL_ROWS)
+    exact = type(model).features_of
+    monkeypatch.setattr(type(model), "features_of", lambda *arguments: exact(*arguments).bfloat16().float())
+    assert model.update(PIXELS[:1], ["b"]).last_update.relabelled == 1
+    assert model.forget(PIXELS[2:4], ["a", "b"]) == 0 and model.head.rows_seen == 18
+    assert model.predict(PIXELS[[0, 4, 5]]).tolist() == ["b", "a", "b"]

@@ -91,7 +91,7 @@ def _add_rows(total: Learner, added: Learner, start: Learner) -> None:
     if new.rows:
         total.learn(total.targets, new)
     if gone.rows:
-        total.forget(gone)
+        total.forget(gone, approximate=False)
     had_rows = np.isin(total.targets.known, start.targets.known[start.class_rows() > 0])
     total.take_remainder(total.sums, (total.class_rows() > 0) | ~had_rows)
 
@@ -108,9 +108,11 @@ def _add_sums(total: Learner, added: Learner, start: Learner) -> None:
     residue = sums.residue + (theirs.residue - common.residue).abs()
     sums.absorb(theirs)
     try:
-        sums.require_holds(common, total.targets.task, total.settings.intercept)
+        sums.require_holds(common, total.targets.task)
     except ValueError:
         raise ValueError(BOTH_FORGOT) from None
+    if not sums.can_spare(common, total.settings.intercept):
+        raise ValueError(BOTH_FORGOT)
     sums.absorb(common, -1)
     sums.rounding, sums.residue, sums.near = rounding, residue, min(max(sums.near, 0), sums.rows)
     sums.clear_empty_outputs()

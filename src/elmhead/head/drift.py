@@ -47,6 +47,7 @@ def complaint(layer: HiddenLayer, profile: Tensor, rows: int) -> str | None:
     has_grown = size > usual_size + 1
     is_flattened = (usual_size == 0) & (moving > 0.1) & (size < 0.1 * moving)
     is_stale = has_grown | is_flattened
+    is_stale[: layer.embedded] = False  # an embedding's rows get one length, wherever they lie
     if 256 * int(is_stale.sum()) < layer.used:  # one of a wide network's features does not matter
         return None
     return (

@@ -90,10 +90,9 @@ def from_tensors(tensors: Tensors, device: torch.device) -> tuple[Settings, Lear
         tensors, facts = _from_format_1(tensors, facts, settings)
 
     parts = under("layer.", tensors)
-    own = {name: parts.pop(name) for name in OWN_TENSORS if name in parts}
-    layer = HiddenLayer(settings.node_activation, settings.intercept, Scale(**parts), **own, **facts["layer"]).to(
-        device
-    )
+    own: dict[str, Any] = {name: parts.pop(name) for name in OWN_TENSORS if name in parts}
+    layer = HiddenLayer(settings.node_activation, settings.intercept, Scale(**parts), **own, **facts["layer"])
+    layer = layer.to(device)
     require_memory(layer.width, layer.inputs, device)
     stated = facts["targets"]
     targets = Targets(stated["task"], np.array(*stated["classes"]) if stated["classes"] else None, stated["flat"])

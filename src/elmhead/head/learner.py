@@ -36,6 +36,9 @@ from elmhead.kernels.small import product
 RECURSIVE_STEP = 1024  # the most rows that solver="recursive" gives Eq. 10 at once
 FEW_ROWS = 256  # so few scored rows are remembered, since a stream often predicts rows and then learns them
 OUTGROWN = 4  # the usual distances are measured again once the rows have grown this many times
+# An embedding's classes get at least this share of the first guess at a ridge. Under that they gain nothing, and the
+# small differences between number types or devices would upset `forget` and leave-one-out.
+STEADY = 0.33
 RECHOOSE = 0.25  # an automatic ridge is chosen again once this share of the rows is new
 
 
@@ -307,8 +310,9 @@ class Learner:
             trusted = len(self.layer.links) * (self.layer.link_gain > 1)
             if settings.layer != "plain" and is_pooled:  # a class needs only the top score, which likes a low ridge
                 trusted = self.layer.width
-            near = faded or (first_guess(problem) if settings.layer == "embedding" else None)
-            factor = choose_ridge(problem, is_pooled, trusted, near, room)
+            guess = first_guess(problem) if settings.layer == "embedding" else None
+            least = guess * STEADY if guess and is_pooled else 0.0
+            factor = choose_ridge(problem, is_pooled, trusted, faded or guess, room, least)
         else:
             factor = solve(self.problem(), settings.ridge, room)
         self.choice = Choice(factor.ridge, self.rows, self.rows + RECHOOSE * sums.evidence)
@@ -436,10 +440,14 @@ class Learner:
                 self._in_float32 &= kept.x.dtype is torch.float32
         self.fix_layer()
 
-    def forget(self, chunk: Chunk) -> None:
+    def forget(self, chunk: Chunk, approximate: bool) -> None:
         gone, places = self._sums_of(chunk), self._kept.buffer.find(chunk) if self.holds_all else None
         if places is None:
-            self.sums.require_holds(gone, self.targets.task, self.settings.intercept)
+            self.sums.require_holds(gone, self.targets.task)
+            if approximate and gone.rows < self.rows:
+                self.sums.padding += self.sums.padding_to_spare(gone, self.settings.intercept)
+            elif not approximate and not self.sums.can_spare(gone, self.settings.intercept):
+                raise ValueError("This head has not learned these rows (with these weights), so it cannot forget them.")
             self.release(entirely=True)
         sums = self.sums
         gone.shift(sums.offset)

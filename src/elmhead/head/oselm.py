@@ -155,12 +155,16 @@ class OSELM(HeadModule):
         return self._adopt(learner)
 
     @writes
-    def forget(self, x: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Remove rows that were learned, with the weights they had. A class leaves with its last row."""
+    def forget(self, x: Any, y: Any, sample_weight: Any = None, *, approximate: bool = False) -> Self:
+        """Remove rows that were learned, with the weights they had. A class leaves with its last row.
+
+        With `approximate`, you vouch that they were learned, though perhaps with slightly other values: from a network
+        in another precision, say. The head then keeps its ridge high enough to hide the difference.
+        """
         learner = self._fitted()
         chunk = self._learned(x, y, sample_weight)
         if chunk.rows:
-            learner.forget(chunk)
+            learner.forget(chunk, approximate)
         return self
 
     @writes
@@ -342,6 +346,12 @@ class OSELM(HeadModule):
     def classes_(self) -> np.ndarray:
         """The sorted labels; for several labels or numbers a row, the column numbers."""
         return self._fitted().targets.known
+
+    @property
+    @writes
+    def class_rows_(self) -> np.ndarray:
+        """How many rows have each of `classes_`."""
+        return self._fitted().class_rows().astype(int)
 
     @property
     def calibrated(self) -> bool:

@@ -76,8 +76,10 @@ def first_guess(problem: Problem) -> float:
     return 0.1 * max(float(problem.gram.diagonal()[1:].sum()), 1e-12 * problem.mass) / problem.evidence
 
 
-def choose_ridge(problem: Problem, pooled: bool, trusted: int, near: float | None, room: Tensor | None) -> Factor:
-    """Walk downhill in cross-validated error over the ridges 10^(k/2), from `near` if given.
+def choose_ridge(
+    problem: Problem, pooled: bool, trusted: int, near: float | None, room: Tensor | None, least: float
+) -> Factor:
+    """Walk downhill in cross-validated error over the ridges 10^(k/2), from `near` if given, down to about `least`.
 
     Each step is one Cholesky factor, which is far cheaper than an eigendecomposition. Outputs are `pooled` if they
     share a unit, so that their errors add. GCV is `trusted` for so many columns, such as strong direct links, which
@@ -89,7 +91,7 @@ def choose_ridge(problem: Problem, pooled: bool, trusted: int, near: float | Non
     def step_of(ridge: float) -> int:
         return round(2 * math.log10(ridge))
 
-    lowest, highest = step_of(SMALLEST * trace / nodes), step_of(10 * trace)
+    lowest, highest = step_of(max(SMALLEST * trace / nodes, least, problem.least_ridge)), step_of(10 * trace)
     most_freedom = problem.intercept + nodes * (1 - RESERVE * min(nodes / problem.evidence, 1))
     errors: dict[int, float] = {}
     freedoms: dict[int, float] = {}

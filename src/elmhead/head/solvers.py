@@ -26,6 +26,7 @@ class Problem:
     evidence: float  # how many observations that is
     intercept: bool
     lift: Tensor | None = None  # (C,) class balancing: the matrix is gram + cross diag(lift) cross'
+    least_ridge: float = 0.0  # that its sums can be trusted at
 
     @property
     def variation(self) -> np.ndarray:
@@ -60,6 +61,7 @@ def solve(problem: Problem, ridge: float, room: Tensor | None = None) -> Factor:
 
     `room` is the `lower` of a factor that is no longer needed. This one takes its memory.
     """
+    ridge = max(ridge, problem.least_ridge)
     lower = room if room is not None and room.shape == problem.gram.shape else torch.empty_like(problem.gram)
     while not cholesky_in_place(problem.matrix(lower), ridge, problem.intercept):
         scale = float(problem.gram.diagonal().mean())

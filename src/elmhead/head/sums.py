@@ -40,6 +40,7 @@ FIELDS = {
     "residue": Field("w", 2),
     "profile": Field("3m", 0),
     "mass": Field("", 1),
+    "padding": Field("", 1),
     "rows": Field("", 0),
     "evidence": Field("", 0),
     "near": Field("", 0),
@@ -58,6 +59,7 @@ class Sums:
     residue: Tensor  # the variance of what forgotten float32 rows have left in each column's sums
     profile: Tensor  # of the inputs, added up over `profiled` rows; see `Scale.profile`
     mass: float  # the rows' total weight
+    padding: float  # the least ridge that covers what rows have left behind, when forgotten with slightly other values
     rows: int
     evidence: float  # the rows, less what `forgetting` has faded
     near: float  # rows that are near copies of others, apart from those that the head still keeps
@@ -137,22 +139,30 @@ class Sums:
                 setattr(self, name, ours + factor * theirs)
         self.copies = self.copies.joined(other.copies) if sign > 0 else self.copies.without(other.copies)
 
-    def require_holds(self, gone: "Sums", task: str, intercept: bool) -> None:
-        """Refuse to subtract rows that were plainly never added, or that would leave only rounding errors."""
+    def require_holds(self, gone: "Sums", task: str) -> None:
+        """Refuse to subtract more rows than there are, or rows that would leave only rounding errors."""
         support, lost, squares, squares_lost = to_host(
             self.support, gone.support, self.squares_about_zero(), gone.squares_about_zero()
         )
         if gone.rows > self.rows or (task != "regression" and (lost > support).any()):
             raise ValueError("That is more rows, of a class or in all, than this head has learned.")
-        # What is left after removing rows that were learned is still a Gram matrix, but for float32's rounding.
+        if ((squares - squares_lost < 1e-14 * squares) & (support > lost) & (task == "regression")).any():
+            raise ValueError("These rows' targets are so large that they rounded the others away; fit afresh.")
+
+    def can_spare(self, gone: "Sums", intercept: bool, padding: float = 0.0) -> bool:
+        """Whether a Gram matrix is left without `gone`, but for float32's rounding, given this much more `padding`."""
         slack = float(1e-5 * gone.gram.trace() + 1e-12 * self.gram.trace() + self.rounding.sqrt().sum())
         slack += float((self.residue * self.gram.diagonal().abs()).sqrt().sum())
         left = self.gram - gone.gram
         left[0, 0] += slack
-        if not cholesky_in_place(left, slack, intercept):
-            raise ValueError("This head has not learned these rows (with these weights), so it cannot forget them.")
-        if ((squares - squares_lost < 1e-14 * squares) & (support > lost) & (task == "regression")).any():
-            raise ValueError("These rows' targets are so large that they rounded the others away; fit afresh.")
+        return cholesky_in_place(left, self.padding + padding + slack, intercept)
+
+    def padding_to_spare(self, gone: "Sums", intercept: bool) -> float:
+        """The further padding needed if `gone` are rows that were added with slightly other values, with a margin."""
+        padding, row_size = 0.0, float(gone.gram.trace()) / gone.rows
+        while not self.can_spare(gone, intercept, padding):
+            padding = max(3 * padding, 0.003 * row_size, 1e-12)
+        return 2 * padding
 
     def is_inexact(self) -> bool:
         return bool((self.rounding + self.residue).any())
@@ -246,7 +256,8 @@ class Sums:
             cross, squares, totals = cross * upload(gain, cross.device), squares * gain * target, totals * gain
             lift = upload((boost - 1) / (masses * gain**2), cross.device)
         evidence = max(min(self.evidence, self.copies.distinct()) * distinct_share, 1)
-        return Problem(self.gram, cross, totals.copy(), squares, self.mass, evidence, settings.intercept, lift)
+        sums = self.gram, cross, totals.copy(), squares, self.mass
+        return Problem(*sums, evidence, settings.intercept, lift, least_ridge=self.padding)
 
 
 def raised_target(masses: Any, largest: Any) -> Any:

@@ -12,7 +12,7 @@ def rows_of_classes(head: OSELM, columns: dict[str, Any]) -> dict[Any, int]:
     if head.task == "regression":
         return {}
     names = columns["labels"] if head.task == "multilabel" else head.classes_.tolist()
-    return dict(zip(names, head._fitted().class_rows().astype(int).tolist(), strict=True))
+    return dict(zip(names, head.class_rows_.tolist(), strict=True))
 
 
 def describe(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -120,7 +120,7 @@ def _take_back(model: "Model", outdated: list[tuple[Encoded, Tensor, Any]]) -> s
     rows, features, labels = zip(*outdated, strict=True)
     inputs, keys = np.concatenate([row.inputs for row in rows]), np.concatenate([row.keys for row in rows])
     if model.head.settings.forgetting == 1:  # otherwise a row's weight is not known, and the old label fades by itself
-        model.head.forget(torch.stack(features), for_head(list(labels), model))
+        model.head.forget(torch.stack(features), for_head(list(labels), model), approximate=True)
     model.ledger = model.ledger.minus(Encoded(np.arange(len(keys)), inputs, None, keys), np.array(labels))[0]
     return set(keys[:, 0].tolist())
 
@@ -136,7 +136,8 @@ def forget(model: "Model", data: Labelled) -> int:
             raise ValueError("Forgetting these rows would leave the model with none.")
         if held.any():
             y = data.y[batch.rows[held]]
-            model.head.forget(model.features_of(batch.only(held)), y if y.ndim == 1 else y[:, :outputs])
+            features = model.features_of(batch.only(held))  # in this device's precision, whichever learned them
+            model.head.forget(features, y if y.ndim == 1 else y[:, :outputs], approximate=True)
         skipped += int((~held).sum())
         marks.append(marks_for(model.ledger, batch.keys, noted))
     forgotten = Sent.of(np.concatenate(marks), data.file)

@@ -50,7 +50,7 @@ class Elm:
         if self.layer == []:
             raise ValueError("elm.layer names no layer.")
 
-    def head(self, task: str, seed: int, **facts: int) -> OSELM:
+    def head(self, task: str, seed: int, **facts: Any) -> OSELM:
         """Once `design.settled` has replaced each `auto` that the head cannot settle itself."""
         names = inspect.signature(OSELM).parameters.keys() - {"layer"}
         settings = {name: value for name, value in asdict(self).items() if name in names}

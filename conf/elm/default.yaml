@@ -1,4 +1,4 @@
-layer: features # i: a number, a name, features or logits; a list joins several
+layer: auto # i, the layer to cut at: a number, a name, features or logits; a list joins several
 hidden: auto # S, the number of random nodes
 nodes: auto # how they are drawn: plain, embedding or table
 chunk: 250 # D, the rows that are learned at once

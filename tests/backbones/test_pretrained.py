@@ -1,6 +1,7 @@
 """Pretrained networks get their makers' preprocessing and pooling, and are the same when built from a file."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from elmhead.data.encoders import Images, Tokens
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "query", ":", "good", "bad", "film", "the"]
 TEXTS = ["the GOOD film", "bad", "", "good bad the film " * 9]
-SIZES = {"vocab_size": len(WORDS), "hidden_size": 16, "num_hidden_layers": 1, "intermediate_size": 16}
+SIZES = {"vocab_size": len(WORDS), "hidden_size": 16, "num_hidden_layers": 2, "intermediate_size": 16}
 
 
 def features(backbone, rows):
@@ -73,6 +74,17 @@ def test_a_sentence_encoder_equals_sentence_transformers(pooling, tmp_path):
     backbone = HuggingFace.fetch(name := sentence_encoder(tmp_path, pooling))
     found = features(backbone, Tokens(**backbone.preprocessing, tidy=True)(TEXTS))
     np.testing.assert_allclose(found, SentenceTransformer(name, device="cpu").encode(TEXTS), atol=1e-5)
+
+
+@pytest.mark.parametrize("telling", ["features", "joined"])
+def test_a_run_joins_layers_only_where_that_helps(telling, trained, tmp_path):
+    backbone = HuggingFace.fetch(name := sentence_encoder(tmp_path, {"pooling_mode": ["cls", "max", "mean", "mean"]}))
+    texts = [" ".join(words) for words in np.random.default_rng(0).choice(WORDS[5:], (200, 5))]
+    ids = Tokens(**backbone.preprocessing, tidy=True)(texts)
+    x = BackboneCut(backbone, [getattr(backbone, telling)])(ids).detach().numpy()
+    model = trained(texts, 100 * x[:, 0], "backbone=hf", f"backbone.name={name}", "data.task=regression")
+    assert model.cuts == [telling] and x.shape[1] == {"features": 8, "joined": 16 + 8}[telling]
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).features(texts), x, atol=0.02)
 
 
 def test_a_step_that_we_cannot_follow_is_named(tmp_path):

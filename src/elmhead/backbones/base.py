@@ -93,6 +93,10 @@ class Backbone(nn.Module):
         """Every module that can be cut at."""
         return {"input": self.input} | {name or "output": module for name, module in self.net.named_modules()}
 
+    def usual_cuts(self) -> list[str]:
+        """The layers that `elm.layer=auto` chooses among."""
+        return ["features"]
+
     def has_channels_last(self, shape: tuple[int, ...]) -> bool:
         """Whether a layer's maps, of this shape for one row, are (height, width, channels)."""
         return False

@@ -22,6 +22,7 @@ from elmhead.head.solvers import Problem, cholesky_in_place
 from elmhead.kernels.products import add_gram, product_rounding
 
 PROFILED_ROWS = 64
+MARGIN = 5  # times the padding is the least ridge: nearer to it, the fit looks better than it is
 
 
 class Field(NamedTuple):
@@ -59,7 +60,7 @@ class Sums:
     residue: Tensor  # the variance of what forgotten float32 rows have left in each column's sums
     profile: Tensor  # of the inputs, added up over `profiled` rows; see `Scale.profile`
     mass: float  # the rows' total weight
-    padding: float  # the least ridge that covers what rows have left behind, when forgotten with slightly other values
+    padding: float  # that gram's diagonal lacks, because rows were forgotten with slightly other values
     rows: int
     evidence: float  # the rows, less what `forgetting` has faded
     near: float  # rows that are near copies of others, apart from those that the head still keeps
@@ -158,11 +159,11 @@ class Sums:
         return cholesky_in_place(left, self.padding + padding + slack, intercept)
 
     def padding_to_spare(self, gone: "Sums", intercept: bool) -> float:
-        """The further padding needed if `gone` are rows that were added with slightly other values, with a margin."""
+        """The further padding needed if `gone` are rows that were added with slightly other values."""
         padding, row_size = 0.0, float(gone.gram.trace()) / gone.rows
         while not self.can_spare(gone, intercept, padding):
-            padding = max(3 * padding, 0.003 * row_size, 1e-12)
-        return 2 * padding
+            padding = max(2 * padding, 0.003 * row_size, 1e-12)
+        return padding
 
     def is_inexact(self) -> bool:
         return bool((self.rounding + self.residue).any())
@@ -257,7 +258,7 @@ class Sums:
             lift = upload((boost - 1) / (masses * gain**2), cross.device)
         evidence = max(min(self.evidence, self.copies.distinct()) * distinct_share, 1)
         sums = self.gram, cross, totals.copy(), squares, self.mass
-        return Problem(*sums, evidence, settings.intercept, lift, least_ridge=self.padding)
+        return Problem(*sums, evidence, settings.intercept, lift, least_ridge=MARGIN * self.padding)
 
 
 def raised_target(masses: Any, largest: Any) -> Any:

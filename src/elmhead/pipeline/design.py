@@ -1,10 +1,12 @@
 """Settling the `elm.*` settings that are `auto`, from the kind of features and the amount of data."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from elmhead.backbones import Identity
 from elmhead.head import OSELM, hidden_for
@@ -33,6 +35,24 @@ def settled(elm: Elm, prepared: Prepared, cuts: list[str], device: torch.device)
     return replace(elm, nodes=nodes, hidden=hidden, class_weight=class_weight, direct=direct)
 
 
+def best_cut(candidates: list[Tensor], labels: np.ndarray, head: Callable[[], OSELM]) -> int:
+    """Which of these features of the same rows lets a new `head` predict each row best, when that row is left out.
+
+    On too few rows to tell, it is the first.
+    """
+
+    def error(x: Tensor) -> float:
+        pilot = head().fit(x, labels)
+        return _squared_error(pilot, pilot.leave_one_out(x, labels), labels)
+
+    return int(np.argmin([error(x) for x in candidates])) if len(labels) >= PILOT_ROWS else 0
+
+
+def _squared_error(head: OSELM, scores: Tensor, labels: np.ndarray) -> float:
+    truth = labels[:, None] == head.classes_ if head.task == "classification" else labels
+    return float(np.square(scores.numpy(force=True) - truth).mean())
+
+
 def _kind_of_nodes(elm: Elm, prepared: Prepared, inputs: int) -> str:
     kind = prepared.dataset.kind
     if elm.init != "normal" or not elm.scale or elm.activation == "rbf":
@@ -57,7 +77,6 @@ def _best_pilot(prepared: Prepared) -> str:
 
     def error(nodes: str) -> float:
         head = OSELM(PILOT_NODES, task=dataset.task, layer=nodes, spare=prepared.spare).fit(x[~is_asked], y[~is_asked])
-        truth = y[is_asked, None] == head.classes_ if dataset.task == "classification" else y[is_asked]
-        return float(np.square(head(x[is_asked]).numpy() - truth).mean())
+        return _squared_error(head, head(x[is_asked]), y[is_asked])
 
     return min(("table", "embedding"), key=error)

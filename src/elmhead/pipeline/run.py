@@ -4,7 +4,7 @@ import gc
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +17,15 @@ from elmhead.backbones.cut import Cut
 from elmhead.data.readers import Reader
 from elmhead.distributed import gather, place, share
 from elmhead.head import OSELM
+from elmhead.head.scale import SAMPLE_ROWS
 from elmhead.lightning.callback import OSELMCallback
 from elmhead.lightning.pretrainer import log_history
 from elmhead.model import Model, files, has_been_updated, probe
 from elmhead.model.ledger import Ledger
 from elmhead.pipeline import finishing, metrics
 from elmhead.pipeline.cache import Cache, fingerprint
-from elmhead.pipeline.config import as_list, checked
-from elmhead.pipeline.design import settled
+from elmhead.pipeline.config import Elm, as_list, checked
+from elmhead.pipeline.design import PILOT_NODES, best_cut, settled
 from elmhead.pipeline.features import Extracted, Features, extract
 from elmhead.pipeline.lessons import Lesson, Plan
 from elmhead.pipeline.prepare import Prepared, prepare
@@ -78,10 +79,26 @@ class Run:
             gc.collect()  # a Trainer's cycles would keep every earlier backbone of the sweep
         self.prepared = _shared.get(self._key) or prepare(self.config, self.cache.downloads, reader)
         self.dataset = self.prepared.dataset
-        self.cuts = [self.prepared.layers.find(layer) for layer in as_list(self.elm.layer)]
+        is_open = self.elm.layer == "auto"
+        named = self.prepared.backbone.usual_cuts() if is_open else as_list(self.elm.layer)
+        self.cuts = [self.prepared.layers.find(layer) for layer in named]
         self.elm = settled(self.elm, self.prepared, self.cuts, self.device)
         has_curve = self.config.elm.hidden != "auto" or self.elm.nodes == "plain"  # it would treble a large head's time
         self.plan = Plan.of(self.dataset, self.elm, self.config.seed, has_curve)
+        if is_open and len(self.cuts) > 1:
+            self._keep_best_cut()
+
+    def _keep_best_cut(self) -> None:
+        """One pass of the backbone gives the features of every candidate, and small heads on training rows decide."""
+        modules = [self.prepared.layers.modules[name] for name in self.cuts]
+        features = self._features(Cut(self.prepared.backbone.to(self.device), modules, self.elm.max_width))
+        parts, extras = features.parts[: len(self.cuts)], features.parts[len(self.cuts) :]
+        candidates = [replace(features, parts=[part, *extras]) for part in parts]
+        rows = np.sort(self.plan.order[: min(self.plan.task_ends[0], SAMPLE_ROWS)])
+        pilot = replace(self.elm, hidden=PILOT_NODES, forgetting=1.0, solver="auto")
+        samples = [candidate.whole(rows) for candidate in candidates]
+        best = gather(best_cut(samples, self.dataset.labels[rows], lambda: self.new_head(0, pilot)))[0]
+        self.cuts, self.extracted.features = [self.cuts[best]], candidates[best]
 
     def complete(self, writes: bool = True) -> Model:
         """Train, score and print a summary. The run's files are kept if it `writes`."""
@@ -96,10 +113,10 @@ class Run:
         gather(None)  # no process leaves while another still needs it
         return model
 
-    def new_head(self, trial: int) -> OSELM:
+    def new_head(self, trial: int, elm: Elm | None = None) -> OSELM:
         spare, extras = self.prepared.spare, self.prepared.extras
         columns = extras.shape[0] - spare if extras and self.elm.nodes == "embedding" else 0
-        return self.elm.head(self.dataset.task, self.config.seed + trial, spare=spare, table_columns=columns)
+        return (elm or self.elm).head(self.dataset.task, self.config.seed + trial, spare=spare, table_columns=columns)
 
     def teach(self) -> None:
         """Teach a head for each trial, pretraining the backbone first if it needs that. The first head is kept."""
@@ -131,8 +148,8 @@ class Run:
         }
 
     def _features(self, cut: Cut) -> Features:
-        """The features of this process's share of each split, made or fetched for the first trial."""
-        if not self.lessons:
+        """The features of this process's share of each split, made or fetched once."""
+        if not hasattr(self, "extracted"):
             start, layers = time.perf_counter(), self.prepared.layers
             rows = np.sort(np.concatenate([share(part) for part in (self.plan.order, *self.dataset.held_out.values())]))
             swept = [layer for value in (self.sweep.layers if self.sweep else ()) for layer in as_list(value)]

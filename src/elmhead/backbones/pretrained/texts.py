@@ -6,18 +6,24 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from elmhead.backbones.base import PADDING, Signature
+from elmhead.backbones.base import PADDING, Signature, mean_over_steps
 from elmhead.backbones.pretrained.base import NoRandomWeights, Pretrained, agree, output_of
 from elmhead.backbones.pretrained.sentences import Embedding, Recipe, recipe_of
+from elmhead.backbones.tracing import first_tensor, hooked
 
 USUAL_TOKENS = 256  # kept of each text, unless the model's maker or the user says otherwise
+JOINED = 2  # earlier layers in `joined`
 UNBOUNDED = 2**20  # a tokenizer with no limit reports more than this
 
 
 class HuggingFace(Pretrained):
     """`embedding` holds the arguments of a sentence encoder's `Embedding`; without it, `features` are the tokens'.
+
+    A sentence encoder also has the layer `joined`: the tokens' means at the two layers before the last, and then the
+    `features`, each at length 1. Earlier layers know more of the wording, which tells some classes apart.
 
     Without a `net`, the weights are left for a file to fill.
     """
@@ -38,7 +44,7 @@ class HuggingFace(Pretrained):
                 net = library.AutoModel.from_config(settings, trust_remote_code=False)
         self.net = _encoder_of(net).float()
         if embedding:
-            self.embedding = Embedding(**embedding)
+            self.embedding, self.joined = Embedding(**embedding), nn.Identity()
         self.features = nn.Identity()
         self.pad = getattr(net.config, "pad_token_id", None) or 0
 
@@ -99,14 +105,29 @@ class HuggingFace(Pretrained):
 
     def forward(self, x: Tensor) -> Tensor:
         real = self.input(x) != PADDING
-        tokens = self.net(input_ids=torch.where(real, x, self.pad), attention_mask=real.long())[0]
-        return self.features(self.embedding(tokens, real) if self.options.get("embedding") else tokens)
+        given = {"input_ids": torch.where(real, x, self.pad), "attention_mask": real.long()}
+        if not self.options.get("embedding"):
+            return self.features(self.net(**given)[0])
+        outputs: list[Any] = []  # `output_hidden_states` would leave hooks behind, which cannot be pickled
+        with hooked([block.register_forward_hook(lambda *call: outputs.append(call[2])) for block in self._blocks()]):
+            features = self.features(self.embedding(self.net(**given)[0], real))
+        earlier = [tokens for tokens in map(first_tensor, outputs[:-1]) if tokens.shape[:2] == real.shape]
+        parts = [*(mean_over_steps(tokens.float(), real) for tokens in earlier[-JOINED:]), features.float()]
+        self.joined(torch.cat([F.normalize(part) for part in parts], 1))
+        return features
+
+    def _blocks(self) -> list[nn.Module]:
+        """The transformer's layers: the members of its first list of modules."""
+        return list(next((module for module in self.net.modules() if isinstance(module, nn.ModuleList)), ()))
 
     def named_layers(self) -> dict[str, nn.Module]:
-        return super().named_layers() | {"features": self.features}
+        return super().named_layers() | {name: getattr(self, name) for name in self.usual_cuts()}
 
     def stages(self) -> list[str]:
-        return [*(name for name in super().stages() if name != "pooler"), "features"]
+        return [*(name for name in super().stages() if name != "pooler"), *self.usual_cuts()]
+
+    def usual_cuts(self) -> list[str]:
+        return ["features", "joined"] if self.options.get("embedding") else ["features"]
 
 
 def _encoder_of(net: Any) -> Any:

@@ -44,13 +44,20 @@ def cells(draws, form=".1f"):
 
 
 class Texts:
-    """Every model here has one backbone, so the features of all texts are computed once."""
+    """Every model here has one backbone, so the test texts' features are computed once for each cut."""
 
     def __init__(self, arguments):
         self.rows, self.test = (pd.read_csv(path) for path in (arguments.train, arguments.test))
         self.overrides, self.seeds = arguments.overrides, range(arguments.draws)
         self.whole = train(self.rows, 0, *self.overrides)
-        self.x, self.x_test = (self.whole.features(rows) for rows in (self.rows, self.test))
+        encoder = train(self.sample(2, 0), 0, *self.overrides, "elm.layer=features")
+        self.x, self.x_test = (encoder.features(rows) for rows in (self.rows, self.test))
+        self._by_cut = {"features": self.x_test}
+
+    def test_features(self, model):
+        if (cut := "+".join(model.cuts)) not in self._by_cut:
+            self._by_cut[cut] = model.features(self.test)
+        return self._by_cut[cut]
 
     def sample(self, examples, seed):
         return self.rows.groupby("label").sample(examples, random_state=seed) if examples else self.rows
@@ -58,10 +65,8 @@ class Texts:
     def right(self, rows, model, seed, **settings):
         """Which test rows elmhead gets right, and which the script does."""
         script = logistic(self.x[rows.index], rows.label, seed, **settings)
-        return [
-            found == self.test.label
-            for found in (model.head.predict(self.x_test), script.predict(normalize(self.x_test)))
-        ]
+        answers = model.head.predict(self.test_features(model)), script.predict(normalize(self.x_test))
+        return [found == self.test.label for found in answers]
 
     def accuracy(self, examples, seed):
         rows = self.sample(examples, seed)
@@ -89,8 +94,8 @@ class Texts:
         return [100 * np.isin(top, chosen).mean()]
 
     def unknown(self, strange, examples, seed):
-        head = (train(self.sample(examples, seed), seed, *self.overrides) if examples or seed else self.whole).head
-        return unknown_figures(head.familiarity(self.x_test), head.familiarity(strange))
+        model = train(self.sample(examples, seed), seed, *self.overrides) if examples or seed else self.whole
+        return unknown_figures(model.head.familiarity(self.test_features(model)), model.familiarity(strange))
 
 
 def unknown_figures(usual, strange):
@@ -110,7 +115,7 @@ def texts(arguments):
     table("Recall after new classes, %", header, [cells(map(job.new_classes, job.seeds))])
     table("Audit", ["scrambled labels at the top, %"], [cells([job.audit(0)])])
     if arguments.strange:
-        strange = job.whole.features(pd.read_csv(arguments.strange))
+        strange = pd.read_csv(arguments.strange)
         found = [[f"{n or 'all'}", *cells([job.unknown(strange, n, 0)])] for n in (10, None)]
         table("Unknown texts, %", ["examples a class", *UNKNOWN_HEADER], found)
 

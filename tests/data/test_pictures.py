@@ -92,6 +92,21 @@ def test_deep_pictures_keep_their_contrast_by_every_route(dtype, low, step, tmp_
         np.testing.assert_array_equal(encoder(route)[:, 0], tones)
 
 
+def test_deep_colour_files_keep_all_their_bits(tmp_path):
+    def part(kind, content):
+        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+    tones = noise(3, 16, 16, 3)
+    deep, paths = 100 + 3 * tones.astype(np.uint16), [tmp_path / f"{i}.png" for i in range(3)]
+    header = b"\x89PNG\r\n\x1a\n" + part(b"IHDR", struct.pack(">IIBBBBB", 16, 16, 16, 2, 0, 0, 0))
+    for pixels, path in zip(deep, paths, strict=True):
+        lines = b"".join(b"\0" + line.astype(">u2").tobytes() for line in pixels)
+        path.write_bytes(header + part(b"IDAT", zlib.compress(lines)) + part(b"IEND", b""))
+    encoder = fitted(paths)
+    for route in (paths, [Image.open(path) for path in paths], deep):
+        np.testing.assert_array_equal(encoder(route).transpose(0, 2, 3, 1), tones)
+
+
 def test_hot_pixels_and_gaps_do_not_flatten_deep_pictures():
     tones = noise(8, 16, 16)
     deep = 20 + tones.astype(np.float32) / 10

@@ -9,6 +9,7 @@ import numpy as np
 
 from elmhead.data.encoders import Arrays, Encoder, Images, Tokens, Unreadable, Words
 from elmhead.data.encoders.decoding import Upright, opened
+from elmhead.data.encoders.deep_colour import DeepColour
 from elmhead.data.encoders.depth import Range, fitted_range, is_deep, sample_of
 from elmhead.data.encoders.images import picture_shape
 from elmhead.data.sources import Source
@@ -55,6 +56,8 @@ def _deep_samples(source: Source, rows: np.ndarray, count: int) -> Iterator[np.n
 
 def _samples_of_picture(item: Any, count: int) -> list[np.ndarray]:
     with suppress(Unreadable), opened(item) as image:  # encoding the picture will name it
+        if colour := DeepColour.of(image):
+            return [sample_of(colour.values, count)]
         if is_deep(image):
             return [sample_of(np.asarray(strip), count) for strip in Upright(image).strips()]
     return []

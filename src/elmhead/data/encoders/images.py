@@ -15,6 +15,7 @@ from PIL import Image
 from elmhead.data.ahead import cores
 from elmhead.data.encoders.base import Encoder, channels_first
 from elmhead.data.encoders.decoding import Upright, opaque, opened
+from elmhead.data.encoders.deep_colour import DeepColour
 from elmhead.data.encoders.depth import Range, extremes, is_deep, range_for, to_bytes
 
 FILTERED_ZOOM = 3  # a large picture is first averaged in blocks, which is quick, down to this many times its final size
@@ -129,6 +130,8 @@ class Images(Encoder):
             item = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
         with opened(item) as image:
             if self.crop_mode:
+                if colour := DeepColour.of(image):
+                    image = colour.in_bytes(range_for(colour.values, self.deep_range))
                 return np.asarray(self._fitted(Upright(image), self.crop_mode))
             if image is not item:
                 image.draft(None, (4 * self.shape[2], 4 * self.shape[1]))  # a large JPEG decodes at a smaller scale

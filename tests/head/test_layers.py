@@ -66,6 +66,28 @@ def test_a_tables_layer_finds_the_columns_that_matter():
     assert np.std(table.predict(x[1500:]) - y[1500:]) < 0.5 * np.std(plain.predict(x[1500:]) - y[1500:])
 
 
+def test_a_jagged_effect_gets_steps_and_a_smooth_one_does_not():
+    random = np.random.default_rng(0)
+    x, plots = random.uniform(size=(4000, 6)), random.normal(size=(12, 12))
+    smooth = x[:, 2] + 0.1 * random.normal(size=4000)
+    assert OSELM(8, task="regression", layer="table").fit(x, smooth).layer_.caps is None
+    y = smooth + plots[(12 * x[:, 0]).astype(int), (12 * x[:, 1]).astype(int)]
+    head = pickle.loads(pickle.dumps(OSELM(600, task="regression", layer="table").fit(x[:3000], y[:3000])))
+    is_step = head.layer_.caps == 1
+    assert head.layer_.weight[is_step].count_nonzero(0).argsort()[-2:].sort().values.tolist() == [0, 1]
+    assert_batch(head, x[:3000], y[:3000])
+    smaller = OSELM(50, task="regression", layer="table").fit(x[:3000], y[:3000])
+    np.testing.assert_allclose(head.truncate(50).activations(x), smaller.activations(x), atol=1e-6)
+
+
+def test_single_amounts_that_mean_something_are_learned():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(3000, 5))
+    x[:, 0] = random.integers(40, size=3000)
+    y = random.integers(2, size=40)[x[:, 0].astype(int)]
+    assert (OSELM(400, layer="table").fit(x[:2000], y[:2000]).predict(x[2000:]) == y[2000:]).mean() > 0.97
+
+
 def test_a_linear_boundary_is_learned_as_well_as_by_ridge():
     random = np.random.default_rng(0)
     x = random.normal(size=(4000, 150))
@@ -78,7 +100,7 @@ def test_sizes_follow_rows_classes_and_memory():
     assert hidden_for(100, 384, 2, "embedding", memory=2**33) == 1024
     assert hidden_for(750, 384, 150, "embedding", memory=2**33) == 4096
     assert hidden_for(750, 384, 150, "embedding", memory=2**29) < 3000
-    assert [hidden_for(rows, 8, 1, "table", memory=2**33) for rows in (300, 15_000, 10**7)] == [1024, 4096, 512]
+    assert [hidden_for(rows, 8, 1, "table", memory=2**33) for rows in (300, 15_000, 10**7)] == [1024, 3584, 512]
 
 
 @pytest.mark.parametrize("settings", [{"layer": "text"}, {"table_columns": 2}, {"layer": "table", "init": "anchored"}])

@@ -31,7 +31,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "rbf": torch.exp,
     "abs": torch.abs,
 }
-OWN_TENSORS = ("weight", "bias", "links", "knots")  # a layer's, besides those of its scale
+OWN_TENSORS = ("weight", "bias", "links", "knots", "caps")  # a layer's, besides those of its scale
 CPU_BLOCK = 2048  # rows that go through the layer at once
 GPU_BLOCK, GPU_BLOCK_VALUES = 2**15, 2**25  # a GPU is idle on fewer rows, unless they are wide
 WIDE_GAIN = 4.0  # on automatic links. The ridge then holds the nodes back more than them, so idle nodes add no noise
@@ -54,6 +54,7 @@ class HiddenLayer:
     spare: int = 0  # the last inputs, which calibration passes over
     embedded: int = 0  # the first inputs, which are an embedding: in Z, every row of it has one length
     knots: Tensor | None = None  # of a table, whose nodes read Z evened out by these; see tables.py
+    caps: Tensor | None = None  # (S,) float64: the most that each node gives; see steps.py
     _casts: dict[torch.dtype, tuple[Scale, Linear]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -82,12 +83,13 @@ class HiddenLayer:
         else:
             zeros = x.new_zeros(used, dtype=torch.float64)
             scale, farthest = Scale(zeros, zeros + 1), FARTHEST
-        knots = None
+        knots = caps = None
         if settings.layer == "table":
             z = scale(sample.double()).cpu()
             knots = tables.knots_of(z)
             drawn = tables.nodes_for(settings, tables.evened(z, knots), None if t is None else t.cpu()[rows])
-            weights, biases, knots = (tensor.to(device) for tensor in (*drawn, knots))
+            weights, biases, knots = (tensor.to(device) for tensor in (*drawn[:2], knots))
+            caps = None if drawn[2] is None else drawn[2].to(device)
         elif embedded:
             weights, biases = nodes.for_embedding(settings, scale(sample.double())[:, :embedded])
         elif earlier and settings.init != "anchored":
@@ -108,6 +110,7 @@ class HiddenLayer:
             spare=settings.spare,
             embedded=embedded,
             knots=knots,
+            caps=caps,
         )
 
     @cached_property
@@ -157,11 +160,13 @@ class HiddenLayer:
             scale, linear = self._casts.get(x.dtype) or self._cast(x.dtype)
             z, u = self._shaped(scale(x))
             a, activation = linear(u), "" if linear.relu else activation
-            if linear.relu and not self.has_links:
+            if linear.relu and not self.has_links and self.caps is None:
                 return a
         h = a[:, 1:]
         if activation == "rbf":
             h = h - z.square().sum(1, keepdim=True) / (2 * self.used)
+        if self.caps is not None:
+            h = torch.minimum(h, self.caps.to(h.dtype, copy=True))
         links = (z if len(self.links) == self.inputs else z[:, self.links.clone()]) * self.link_gain
         return torch.cat([a[:, :1], links, ACTIVATIONS[activation](h) if activation else h], 1)
 
@@ -215,7 +220,8 @@ class HiddenLayer:
         """The layer that gives only these (ascending) columns of H."""
         linked = columns < len(self.links)
         kept = columns[~linked] - len(self.links)
-        return replace(self, weight=self.weight[kept], bias=self.bias[kept], links=self.links[columns[linked]])
+        caps, links = None if self.caps is None else self.caps[kept], self.links[columns[linked]]
+        return replace(self, weight=self.weight[kept], bias=self.bias[kept], links=links, caps=caps)
 
     def tensors(self) -> dict[str, Tensor]:
         return self.scale.tensors() | self._own_tensors()

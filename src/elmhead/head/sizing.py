@@ -7,7 +7,7 @@ from elmhead.head.settings import MOST_LINKS, memory_needed, memory_of
 STEP = 256  # sizes are multiples of this
 FEWEST, MOST = 1024, 4096  # nodes, for a problem of ordinary size
 MOST_FOR_MANY_ROWS = 8192  # of an embedding, whose backbone then takes far longer than any head
-WORK = {"cpu": 3e11, "cuda": 3e13}  # rows times the square of H's width: a few seconds' worth
+WORK = {"cpu": 2e11, "cuda": 3e13}  # rows times the square of H's width: a few seconds' worth
 
 
 def hidden_for(

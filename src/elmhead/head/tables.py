@@ -3,6 +3,7 @@
 The nodes read U: each column of Z, evened out towards its rank. A small pilot head shows which directions of U matter,
 through G, the mean outer product of its gradients. Every other node is then sparse, with up to three columns drawn by
 G's diagonal. The rest are shaped: the root of G times a normal vector. Each has its kink near a random row.
+Where the pilot's errors show a jagged effect, steps.py replaces some of them.
 
 All of this is worked out on the CPU in float64, and rounded, so that every process arrives at the same nodes.
 """
@@ -14,6 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from elmhead.head import steps
 from elmhead.head.nodes import BIASES, COLUMNS, PICKS, WEIGHTS, rounded, stream
 from elmhead.head.scale import Scale
 from elmhead.head.settings import Settings
@@ -49,15 +51,25 @@ def evened(z: Tensor, knots: Tensor) -> Tensor:
     return u if used == z.shape[1] else torch.cat([u, z[:, used:]], 1)
 
 
-def nodes_for(settings: Settings, u: Tensor, targets: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Weights (S, M) float32 and biases (S,) float64, for rows like `u`. Without `targets`, all columns count alike."""
+def nodes_for(settings: Settings, u: Tensor, targets: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Weights (S, M) float32, biases (S,) float64 and any caps, for rows like `u`.
+
+    Without `targets`, all columns count alike.
+    """
     shape = u.new_ones(u.shape[1])  # the root of G, or of its diagonal
     if targets is not None:
         t = F.one_hot(targets).double() if targets.ndim == 1 else Scale.of(targets, None)(targets)
         for turn in range(PILOTS):
             pilot = replace(settings, hidden=PILOT_NODES, seed=settings.seed + turn + 1)
-            shape = _shape(u, t - t.mean(0), *_draw(pilot, u, shape))
-    return _draw(settings, u, shape)
+            shape, errors = _pilot(u, t - t.mean(0), *_draw(pilot, u, shape))
+        if settings.activation == "relu" and (groups := steps.jagged_groups(u, errors, _importance(shape))):
+            return steps.with_steps(settings, u, groups, *_draw(settings, u, shape))
+    return *_draw(settings, u, shape), None
+
+
+def _importance(shape: Tensor) -> Tensor:
+    """The root of G's diagonal."""
+    return shape if shape.ndim == 1 else shape.norm(dim=0)
 
 
 def _draw(settings: Settings, u: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]:
@@ -66,7 +78,7 @@ def _draw(settings: Settings, u: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]
     weights = normal * shape if shape.ndim == 1 else normal @ shape
 
     # The columns whose exponential clocks ring first are a draw without replacement.
-    chance = ((shape if shape.ndim == 1 else shape.norm(dim=0)) * spread).clamp(min=1e-12)
+    chance = (_importance(shape) * spread).clamp(min=1e-12)
     clocks = torch.from_numpy(stream(settings, COLUMNS).exponential(size=(len(normal[::2]), inputs))) / chance
     first = clocks.topk(min(MOST_COLUMNS, inputs), largest=False).values
     turns = torch.arange(len(first), device=u.device)[:, None] % first.shape[1]
@@ -81,8 +93,8 @@ def _draw(settings: Settings, u: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]
     return (weights * outwards[:, None]).float(), (-kinks * outwards).float().double()
 
 
-def _shape(u: Tensor, t: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
-    """Fit a pilot head with these nodes to the centred targets `t`, and return the root of its G."""
+def _pilot(u: Tensor, t: Tensor, weights: Tensor, biases: Tensor) -> tuple[Tensor, Tensor]:
+    """Fit a head with these nodes to the centred targets `t`. Returns the root of its G, and its errors."""
     (rows, inputs), weights = u.shape, weights.double()
     h = F.linear(u, weights, biases).relu_()
     is_on, h = h[:: -(rows // -1024)].sign(), h - h.mean(0)
@@ -98,4 +110,4 @@ def _shape(u: Tensor, t: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
     else:
         values, vectors = torch.linalg.eigh(trust * weights.T @ half)
         root = vectors * (values.clamp(min=0) + floor).sqrt() @ vectors.T
-    return rounded(root)
+    return rounded(root), t - h @ beta

@@ -15,7 +15,7 @@ OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L
 
 
 class DeepColour:
-    """The file is decoded twice: as it is for the upper bytes, and with the order of its bytes swapped for the lower."""
+    """The file is decoded twice: as it is for the upper bytes, and with the bytes swapped for the lower."""
 
     def __init__(self, file: bytes) -> None:
         self.upper, lower = Image.open(io.BytesIO(file)), Image.open(io.BytesIO(file))

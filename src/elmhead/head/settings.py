@@ -51,7 +51,7 @@ class Settings:
             if (name, getattr(self, name)) != ("direct", "auto"):
                 self._require(name, getattr(self, name) in (True, False), "true or false")
                 plain[name] = bool(getattr(self, name))
-        fewest = 0 if plain.get("direct") else 1
+        fewest = 0 if plain.get("direct", self.layer != "plain") else 1  # the links can do without nodes
         self._require("hidden", _is(self.hidden, Integral, fewest), f"a whole number, {fewest} or more")
         for name in ("seed", "spare", "table_columns"):
             self._require(name, _is(getattr(self, name), Integral, 0), "a whole number, 0 or more")

@@ -85,7 +85,7 @@ def _draw(settings: Settings, u: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]
     weights[::2] = normal[::2] * (clocks <= first.gather(1, turns)) / spread.clamp(min=0.3)
 
     some = u[:: -(rows // -1024)]
-    sizes = (some @ weights.T).std(0, correction=0)
+    sizes = ((some - some.mean(0)) @ weights.T).square().mean(0).sqrt()
     weights /= torch.maximum(sizes, 0.1 * weights.norm(dim=1))[:, None]
     at_row = (weights * u[stream(settings, PICKS).integers(rows, size=nodes)]).sum(1)
     kinks = at_row + BLUR * torch.from_numpy(stream(settings, BIASES).standard_normal(nodes))

@@ -40,12 +40,13 @@ def best_cut(candidates: list[Tensor], labels: np.ndarray, head: Callable[[], OS
 
     On too few rows to tell, it is the first.
     """
-
-    def error(x: Tensor) -> float:
-        pilot = head().fit(x, labels)
-        return _squared_error(pilot, pilot.leave_one_out(x, labels), labels)
-
-    return int(np.argmin([error(x) for x in candidates])) if len(labels) >= PILOT_ROWS else 0
+    if len(labels) < PILOT_ROWS:
+        return 0
+    pilot, errors = head(), []
+    for x in candidates:
+        errors.append(_squared_error(pilot.fit(x, labels), pilot.leave_one_out(x, labels), labels))
+        pilot = head().configure(ridge=pilot.ridge_)  # a step of the ridge would move the error more than a cut does
+    return int(np.argmin(errors))
 
 
 def _squared_error(head: OSELM, scores: Tensor, labels: np.ndarray) -> float:

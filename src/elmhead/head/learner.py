@@ -312,7 +312,7 @@ class Learner:
                 trusted = self.layer.width
             guess = first_guess(problem) if settings.layer == "embedding" else None
             least = guess * STEADY if guess and is_pooled else 0.0
-            factor = choose_ridge(problem, is_pooled, trusted, faded or guess, room, least)
+            factor = choose_ridge(problem, is_pooled, trusted, faded or least or guess, room, least)
         else:
             factor = solve(self.problem(), settings.ridge, room)
         self.choice = Choice(factor.ridge, self.rows, self.rows + RECHOOSE * sums.evidence)

@@ -17,6 +17,7 @@ from elmhead.pipeline.prepare import Prepared
 PLAIN_NODES = 600  # after a backbone that was trained on these labels, more gain nothing
 FEW_INPUTS = 64  # arrays with no more than this are a table's columns; wider ones may be an embedding
 PILOT_NODES, PILOT_ROWS = 512, 40  # a pilot head's size, and the fewest rows that it can tell anything from
+CUT_ROWS = 2048  # are enough to choose a cut on
 
 
 def settled(elm: Elm, prepared: Prepared, cuts: list[str], device: torch.device) -> Elm:

@@ -17,7 +17,6 @@ from elmhead.backbones.cut import Cut
 from elmhead.data.readers import Reader
 from elmhead.distributed import gather, place, share
 from elmhead.head import OSELM
-from elmhead.head.scale import SAMPLE_ROWS
 from elmhead.lightning.callback import OSELMCallback
 from elmhead.lightning.pretrainer import log_history
 from elmhead.model import Model, files, has_been_updated, probe
@@ -25,7 +24,7 @@ from elmhead.model.ledger import Ledger
 from elmhead.pipeline import finishing, metrics
 from elmhead.pipeline.cache import Cache, fingerprint
 from elmhead.pipeline.config import Elm, as_list, checked
-from elmhead.pipeline.design import PILOT_NODES, best_cut, settled
+from elmhead.pipeline.design import CUT_ROWS, PILOT_NODES, best_cut, settled
 from elmhead.pipeline.features import Extracted, Features, extract
 from elmhead.pipeline.lessons import Lesson, Plan
 from elmhead.pipeline.prepare import Prepared, prepare
@@ -94,7 +93,7 @@ class Run:
         features = self._features(Cut(self.prepared.backbone.to(self.device), modules, self.elm.max_width))
         parts, extras = features.parts[: len(self.cuts)], features.parts[len(self.cuts) :]
         candidates = [replace(features, parts=[part, *extras]) for part in parts]
-        rows = np.sort(self.plan.order[: min(self.plan.task_ends[0], SAMPLE_ROWS)])
+        rows = np.sort(self.plan.order[: min(self.plan.task_ends[0], CUT_ROWS)])
         pilot = replace(self.elm, hidden=PILOT_NODES, forgetting=1.0, solver="auto")
         samples = [candidate.whole(rows) for candidate in candidates]
         best = gather(best_cut(samples, self.dataset.labels[rows], lambda: self.new_head(0, pilot)))[0]

@@ -97,11 +97,13 @@ def test_the_critique(script, monkeypatch, tmp_path):
     assert len(list(tmp_path.glob("figure*.png"))) == 4
 
 
-def test_new_classes_samples_each_folder(script, pictures, monkeypatch, tmp_path):
-    new_classes = script("new_classes")
-    monkeypatch.setattr(new_classes, "PICTURES", 3)
-    labels = new_classes.sample(sorted(pictures("all").iterdir()), tmp_path / "few")
-    assert labels.tolist() == [path.parent.name for path in sorted((tmp_path / "few").rglob("*.png"))]
+def test_the_rivals_on_a_table(script, capsys, tmp_path):
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    np.savetxt(tmp_path / "line.csv", np.column_stack([x, x[:, 0]]), delimiter=",", header="a,b,y", comments="")
+    arguments = script("rivals").parser().parse_args(["tables", str(tmp_path / "line.csv"), "--draws=1"])
+    arguments.action(arguments)
+    ours, boosting = (float(cell.split()[0]) for cell in table_of(capsys)["line"])
+    assert ours < boosting < 0.5
 
 
 def test_the_benchmarks_parts(script, shell):

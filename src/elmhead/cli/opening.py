@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from elmhead.backbones.custom import instance
+from elmhead.kernels.memory import reuse_freed_blocks
 from elmhead.model import Model, load
 from elmhead.run_folder import model_file
 
 
 def opened(arguments: Namespace, path: Path | None = None) -> Model:
+    reuse_freed_blocks()
     module = instance(_named(arguments.module)) if arguments.module else None
     model = load(path or arguments.model, module)
     model.decimal, model.target, model.skip_unreadable = arguments.decimal, arguments.target, arguments.skip_unreadable

@@ -34,8 +34,10 @@ def train(config: DictConfig) -> float | None:
     try:
         if in_sweep:
             _refuse_many_devices(config, context)
+        from elmhead.kernels.memory import reuse_freed_blocks
         from elmhead.pipeline.run import Sweep, run
 
+        reuse_freed_blocks()
         sweep = Sweep(str(folder.parent), _swept_layers(Path(context.sweep.dir))) if in_sweep else None
         metrics = run(config, folder, sweep)
     except (*MISTAKES, OmegaConfBaseException) as error:

@@ -166,7 +166,7 @@ class HiddenLayer:
         if activation == "rbf":
             h = h - z.square().sum(1, keepdim=True) / (2 * self.used)
         if self.caps is not None:
-            h = torch.minimum(h, self.caps.to(h.dtype, copy=True))
+            h = h.clamp(max=self.caps.to(h.dtype, copy=True))
         links = (z if len(self.links) == self.inputs else z[:, self.links.clone()]) * self.link_gain
         return torch.cat([a[:, :1], links, ACTIVATIONS[activation](h) if activation else h], 1)
 

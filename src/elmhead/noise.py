@@ -18,6 +18,7 @@ NOISE = (
     r"It is recommended to use `self.log\('(pretraining/\w+|val_loss|val_accuracy|train_loss|step)'",  # we add them up
     r"Experiment logs directory .* exists and is not empty",  # Hydra has put its files there
     r"Glyph \d+ .* missing from",  # a label in a script that Matplotlib's font lacks
+    r"(?s)(?!.*(MISSING|MISMATCH))\S+ LOAD REPORT",  # transformers lists a checkpoint's tensors that go unused
 )
 # The loggers whose news of ordinary progress is hidden, and whose warnings are shortened. Others are left alone.
 LIBRARIES = re.compile(r"(pytorch_lightning|lightning|torch|timm|transformers|huggingface_hub|matplotlib|onnx|PIL)")

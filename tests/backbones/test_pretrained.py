@@ -78,11 +78,13 @@ def test_a_sentence_encoder_equals_sentence_transformers(pooling, tmp_path):
 
 @pytest.mark.parametrize("telling", ["features", "joined"])
 def test_a_run_joins_layers_only_where_that_helps(telling, trained, tmp_path):
+    torch.manual_seed(0)
     backbone = HuggingFace.fetch(name := sentence_encoder(tmp_path, {"pooling_mode": ["cls", "max", "mean", "mean"]}))
     texts = [" ".join(words) for words in np.random.default_rng(0).choice(WORDS[5:], (200, 5))]
     ids = Tokens(**backbone.preprocessing, tidy=True)(texts)
     x = BackboneCut(backbone, [getattr(backbone, telling)])(ids).detach().numpy()
-    model = trained(texts, 100 * x[:, 0], "backbone=hf", f"backbone.name={name}", "data.task=regression")
+    y = x[:, 0] / x[:, 0].std() + 0.3 * np.random.default_rng(1).normal(size=len(x))
+    model = trained(texts, y, "backbone=hf", f"backbone.name={name}", "data.task=regression")
     assert model.cuts == [telling] and x.shape[1] == {"features": 8, "joined": 16 + 8}[telling]
     np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).features(texts), x, atol=0.02)
 

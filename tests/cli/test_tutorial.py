@@ -1,7 +1,6 @@
 """docs/tutorial.md, command by command, on made-up files and the real pretrained models."""
 
 import re
-import sys
 from pathlib import Path
 
 import huggingface_hub
@@ -9,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import elmhead
+from elmhead import load
 
 TUTORIAL = (Path(__file__).parents[2] / "docs" / "tutorial.md").read_text("utf-8")
 
 
-def test_the_tutorial(shell, pictures, tmp_path):
+def test_the_tutorial(shell, elmhead, pictures, tmp_path, monkeypatch):
     try:
         for model in ("timm/resnet18.a1_in1k", "sentence-transformers/all-MiniLM-L6-v2"):
             huggingface_hub.hf_hub_download(model, "model.safetensors")
@@ -31,12 +30,27 @@ def test_the_tutorial(shell, pictures, tmp_path):
     reviews = [(f"I {verb} film number {i}", verb) for i in range(20) for verb in ("loved", "hated")]
     pd.DataFrame(reviews, columns=["review", "mood"]).to_csv(tmp_path / "reviews.csv", index=False)
 
-    for language, code in re.findall(r"```(sh|python)\n(.*?)```", TUTORIAL, re.DOTALL):
-        done = shell(*(("bash", "-ec") if language == "sh" else (sys.executable, "-c")), code)
-        assert "warning" not in done.stderr.lower()
+    def run(line):
+        """Only training gets a process of its own, since each spends seconds on imports."""
+        command, _, redirected = line.partition(" > ")
+        program, *arguments = command.split()
+        if program == "elmhead-train":
+            return shell(program, *arguments).stderr
+        status, output, errors = elmhead(*arguments)
+        assert status == 0, errors
+        Path(redirected or "output.txt").write_text(output)
+        return errors
 
-    pets = elmhead.load(tmp_path / "pets" / "model.safetensors")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ELMHEAD_CACHE", str(tmp_path / "cache"))
+    for language, code in re.findall(r"```(sh|python)\n(.*?)```", TUTORIAL, re.DOTALL):
+        if language == "python":
+            exec(code, {})
+        else:
+            assert "warning" not in "".join(map(run, code.splitlines())).lower()
+
+    pets = load(tmp_path / "pets" / "model.safetensors")
     assert pets.predict(tmp_path / "unsorted").tolist() == ["blue", "blue", "red", "red"]
     np.testing.assert_allclose(pd.read_csv(tmp_path / "estimates.csv").prediction, houses.price[290:], rtol=0.02)
-    assert elmhead.load(tmp_path / "moods" / "model.safetensors").predict("We loved it").tolist() == ["loved"]
+    assert load(tmp_path / "moods" / "model.safetensors").predict("We loved it").tolist() == ["loved"]
     assert (tmp_path / "pets.onnx").exists() and len(pd.read_csv(tmp_path / "sweep" / "report.csv")) == 4

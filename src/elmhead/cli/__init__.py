@@ -26,10 +26,15 @@ def tune_process() -> None:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 
+def escape_unprintable() -> None:
+    """A name that the terminal cannot show is no reason to fail."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def quieten() -> None:
     """Keep the libraries' known noise off the terminal, for the rest of this process."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no reason to fail
+    escape_unprintable()
     if not debugging():
         _hush_until_exit()
 

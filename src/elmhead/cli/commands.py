@@ -1,14 +1,13 @@
 """`elmhead`: the commands for a trained model. Each one's module is imported only when it runs, so help is instant."""
 
 import argparse
-import io
 import os
 import pkgutil
 import sys
 from contextlib import nullcontext
 from pathlib import Path
 
-from elmhead.cli import MISTAKES, debugging, tune_process
+from elmhead.cli import MISTAKES, debugging, escape_unprintable, tune_process
 from elmhead.formats import printable
 from elmhead.noise import hushed
 from elmhead.run_folder import MODEL, model_file
@@ -86,8 +85,7 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: list[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     tune_process()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no reason to fail
+    escape_unprintable()
     try:
         if "model" in arguments and not (path := model_file(arguments.model)).is_file():  # before the slow imports
             raise FileNotFoundError(f"There is no model file {path}.")

@@ -15,6 +15,7 @@ from elmhead.head.scale import Scale
 from elmhead.head.settings import Settings
 
 WEIGHTS, BIASES, PICKS, SPARE, COLUMNS, STEPS = range(6)  # the streams
+BLUR = 0.1  # in spreads, between a table's row and the kink or step that is put near it
 EMBEDDING_LENGTH = 4.0  # in Z, so a table's column beside an embedding has a sixteenth of its variance
 LEAN = 0.25  # the part of its nodes' weights that follows an embedding's covariance; later classes need the rest
 MOST_LEANING = 4096  # inputs: a wider embedding's covariance would cost too much

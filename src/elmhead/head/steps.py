@@ -11,14 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elmhead.head.nodes import STEPS, stream
+from elmhead.head.nodes import BLUR, STEPS, stream
 from elmhead.head.settings import Settings
 
 Group = tuple[int, ...]  # the numbers of its columns
 
 EVERY = 4  # if there are groups, one node in so many is a step
 HEIGHT, WIDTH = 1.0, 0.03  # of a step; the width is in spreads
-BLUR = 0.1  # in spreads, between a step and its row
 FEWEST_VALUES = 8  # ordinary nodes can follow a column with fewer
 SINGLES, PAIRED, MOST_GROUPS = 64, 10, 4  # the most important columns are tried alone, and the first of them in pairs
 MOST_CELLS, ROWS_A_CELL = 64, 6  # along one column; and the fewest rows that a cell has on average

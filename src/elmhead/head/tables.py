@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from elmhead.head import steps
-from elmhead.head.nodes import BIASES, COLUMNS, PICKS, WEIGHTS, rounded, stream
+from elmhead.head.nodes import BIASES, BLUR, COLUMNS, PICKS, WEIGHTS, rounded, stream
 from elmhead.head.scale import Scale
 from elmhead.head.settings import Settings
 
@@ -28,7 +28,6 @@ PILOT_NODES, PILOT_RIDGE, PILOTS = 400, 0.1, 2  # the ridge is a share of a row'
 DOUBT = 0.02  # the least part of G that favours no direction, since later rows may need others
 MOST_COLUMNS = 3  # of a sparse node
 MOST_SHAPED = 512  # columns: of a wider table, only G's diagonal is used
-BLUR = 0.1  # in spreads, between a kink and its row
 
 
 def knots_of(z: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Joining two copies of one model, the base, that were updated apart. Like `updating`, it changes a draft."""
 
-import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def merge(model: "Model", other: "Model", base: "Model") -> None:
-    """Give `model` what `other` has learned and forgotten since it was `base`."""
+    """Give `model` what `other` has learned and forgotten since it was `base`. `other` is a draft too."""
     for one in (model, other):
         _require_copy(one, base)
     if (_states(model) & _states(other)) - _states(base):
@@ -21,7 +20,7 @@ def merge(model: "Model", other: "Model", base: "Model") -> None:
             "These copies share an update that the base lacks, which would count twice. "
             "Give as the base the last model that both came from."
         )
-    other = _spelled_alike(other, model, base)
+    _spell_alike(other, model, base)
     _require_different_rows(model, other, base)
     if model.head.task == "multilabel":
         model.columns = model.columns | {"labels": _joined_labels(model.columns["labels"], other.columns["labels"])}
@@ -45,18 +44,16 @@ def _require_copy(model: "Model", base: "Model") -> None:
         raise ValueError("Only copies of the base can be merged, and one of these models was never that base.")
 
 
-def _spelled_alike(other: "Model", model: "Model", base: "Model") -> "Model":
-    """`other`, with each new class that `model` has too spelled as it is there."""
+def _spell_alike(other: "Model", model: "Model", base: "Model") -> None:
+    """Where `other` and `model` have gained the same class, give it the spelling of `model`."""
     if other.head.task == "regression":
-        return other
+        return
     new = other.classes_[~np.isin(other.classes_, base.classes_)]
     if not len(new) or new.dtype.kind != "U" or model.classes_.dtype.kind != "U":
-        return other
+        return
     changes = [(old, ours) for old, ours in zip(new, respelled(new, model.classes_), strict=True) if old != ours]
-    other = copy.deepcopy(other) if changes else other
     for old, ours in changes:
         classes.rename(other, old, ours)
-    return other
 
 
 def _require_different_rows(model: "Model", other: "Model", base: "Model") -> None:
